@@ -1,0 +1,198 @@
+"""The attentional cascade of Viola and Jones (2001): boosted stages, each of which may reject a window."""
+
+import functools
+import itertools
+import math
+import os
+from typing import Any, Self
+
+import numpy as np
+
+from jaxboost.pytree import PyTree, static
+from jaxboost.vision import detect, integral, opencv, scan
+from jaxboost.vision.images import grey_image, grey_patches, is_one_image
+
+_PATCH_PIXELS_AT_ONCE = 1 << 21
+_DTYPES = {
+    "stage_thresholds": np.float32,
+    "rects": np.int32,
+    "tilted": np.bool_,
+    "thresholds": np.float32,
+    "children": np.int32,
+    "votes": np.float32,
+}
+
+
+class Cascade(PyTree):
+    """A detector: stages of trees over Haar features. Get one from `train_cascade` or `from_opencv`.
+
+    A window passes a stage if the votes of its trees add up to the stage's threshold, and is a hit
+    if it passes them all. `len(cascade)` is the number of stages.
+
+    Attributes:
+        stage_thresholds: `[stages]`.
+        rects: Each node's feature, `[trees, nodes, 3, 5]`: x, y, width, height and weight.
+        tilted: `[trees, nodes]`: whether the rectangles are turned by 45 degrees.
+        thresholds: `[trees, nodes]`. A value strictly below goes left, as in OpenCV.
+        children: `[trees, nodes, 2]`: the later node to the left and to the right, or 0 for a leaf.
+        votes: `[trees, nodes, 2]`: the tree's vote, where the child is a leaf.
+        window: `(height, width)` in pixels.
+        stage_sizes: How many trees each stage has.
+    """
+
+    stage_thresholds: np.ndarray
+    rects: np.ndarray
+    tilted: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    votes: np.ndarray
+    window: tuple[int, int] = static()
+    stage_sizes: tuple[int, ...] = static()
+
+    def __len__(self) -> int:
+        return len(self.stage_sizes)
+
+    def __repr__(self) -> str:
+        height, width = self.window
+        return f"Cascade({len(self)} stages, {sum(self.stage_sizes):,} trees, {height} x {width} window)"
+
+    def detect(
+        self,
+        images: Any,
+        scale_factor: float = 1.1,
+        min_neighbors: int = 3,
+        *,
+        min_size: int | tuple[int, int] | None = None,
+        max_size: int | tuple[int, int] | None = None,
+        return_scores: bool = False,
+    ) -> Any:
+        """Find objects of every size, as `cv2.CascadeClassifier.detectMultiScale` does.
+
+        Args:
+            images: One image, `[height, width]` or RGB(A) `[height, width, 3 or 4]`; or a batch, as a
+                list or along a first axis. Values run from 0 to 255, or from 0 to 1 for floats.
+            scale_factor: The ratio between successive sizes of window.
+            min_neighbors: A box needs more than this many similar hits. At 0, every hit is returned.
+            min_size: The smallest box to look for: one number, or `(width, height)`.
+            max_size: The largest. If no scale lies between the two, the nearest to `min_size` is used.
+            return_scores: Also give each box a score. Its whole part is the number of hits merged into
+                the box, and its fraction grows with their best margin in the last stage.
+
+        Returns:
+            For one image, int32 boxes `[n, 4]` (x, y, width, height), best first, or `(boxes, scores)`.
+            For a batch, a list of those.
+        """
+        if not detect.MIN_SCALE_FACTOR <= scale_factor <= 100:
+            raise ValueError(
+                f"scale_factor must be from {detect.MIN_SCALE_FACTOR} to 100, not {scale_factor}."
+            )
+        if not isinstance(min_neighbors, int | np.integer) or min_neighbors < 0:
+            raise ValueError(f"min_neighbors must be a whole number of at least 0, not {min_neighbors!r}.")
+        smallest, largest = _size_limit(min_size, "min_size", 0), _size_limit(max_size, "max_size", math.inf)
+        if np.greater(smallest, largest).any():
+            raise ValueError(f"min_size {min_size} is larger than max_size {max_size}.")
+        if len(self) == 0:
+            raise ValueError("This cascade has no stages, so it would accept every window.")
+        single = is_one_image(images)
+        if single:
+            greys = [grey_image(images, "image")]
+        else:
+            greys = [grey_image(image, f"images[{index}]") for index, image in enumerate(images)]
+        search = detect.Search(self.window, float(scale_factor), smallest, largest)
+        found = detect.detect(self, greys, search, min_neighbors)
+        results = [(boxes, scores) if return_scores else boxes for boxes, scores in found]
+        return results[0] if single else results
+
+    def accepts(self, patches: Any) -> np.ndarray:
+        """Whether each of `[patches, height, width]`, the size of the window, is a hit."""
+        patches = grey_patches(patches, "patches", self.window)
+        count = scan.STRIP * (_PATCH_PIXELS_AT_ONCE // math.prod(self.window) // scan.STRIP)
+        verdicts = np.zeros(len(patches), bool)
+        for first in range(0, len(patches), count):
+            some = patches[first : first + count]
+            # The padding is flat, and so is never accepted.
+            windows = scan.patch_windows(
+                np.pad(some, ((0, count - len(some)), (0, 0), (0, 0))), self.has_tilted
+            )
+            verdicts[first + scan.accepted(scan.run_stages(self.program, windows, 0, len(self)))] = True
+        return verdicts
+
+    def truncate(self, stages: int) -> Self:
+        """The first `stages` stages: a detector that finds more objects, and more that are not there."""
+        if not 0 <= stages <= len(self):
+            raise ValueError(f"stages must be from 0 to {len(self)}, not {stages}.")
+        trees = sum(self.stage_sizes[:stages])
+        kept = {
+            name: getattr(self, name)[: stages if name == "stage_thresholds" else trees] for name in _DTYPES
+        }
+        return self.replace(**kept, stage_sizes=self.stage_sizes[:stages])
+
+    def to_opencv(self, path: str | os.PathLike) -> None:
+        """Write an XML file that `cv2.CascadeClassifier` loads. The file is replaced atomically."""
+        opencv.write(self._checked(), path)
+
+    @classmethod
+    def from_opencv(cls, path: str | os.PathLike) -> Self:
+        """Read a Haar cascade in the XML format of `opencv_traincascade`.
+
+        Raises:
+            ValueError: The file is damaged, too large, of LBP or HOG features, or in the old format.
+        """
+        try:
+            return cls(**opencv.read(path))._checked()
+        except ValueError as error:
+            raise ValueError(f"Cannot read {os.fspath(path)} as an OpenCV cascade: {error}") from error
+
+    @functools.cached_property
+    def has_tilted(self) -> bool:
+        """Whether scanning needs the tilted integral image."""
+        return bool(np.any(self.tilted))
+
+    @functools.cached_property
+    def program(self) -> scan.Program:
+        """This cascade on the device, laid out for scanning."""
+        return scan.lay_out(self._checked())
+
+    def _checked(self) -> Self:
+        """A copy in NumPy arrays, or `ValueError`. The scan does not check its own reads."""
+        integral.check_window(self.window)
+        own = self.replace(
+            **{name: np.asarray(getattr(self, name), dtype) for name, dtype in _DTYPES.items()}
+        )
+        nodes = (sum(own.stage_sizes), *own.tilted.shape[1:2])
+        shapes = [(len(own),), (*nodes, 3, 5), nodes, nodes, (*nodes, 2), (*nodes, 2)]
+        if [getattr(own, name).shape for name in _DTYPES] != shapes or min(own.stage_sizes, default=1) < 1:
+            raise ValueError("The cascade's arrays do not match its stage_sizes.")
+        if len(nodes) != 2 or not 1 <= nodes[1] <= opencv.MAX_NODES:
+            raise ValueError(f"A tree must have from 1 to {opencv.MAX_NODES} splits.")
+
+        def require(holds: np.ndarray, fault: str) -> None:
+            if not holds.all():
+                tree = np.argwhere(~holds)[0, 0]
+                stage = sum(end <= tree for end in itertools.accumulate(own.stage_sizes))
+                raise ValueError(f"Tree {tree - sum(own.stage_sizes[:stage])} of stage {stage} has {fault}.")
+
+        rects = own.rects.astype(np.int64)
+        y, x, _ = integral.corner_terms(rects, own.tilted)
+        height, width = own.window
+        require((y >= 0) & (y <= height) & (x >= 0) & (x <= width), "a rectangle outside the window")
+        require(rects[..., 2:4] >= 0, "a rectangle of negative size")
+        pixels = np.abs(rects[..., 2:].prod(axis=-1)).sum(axis=-1) * (1 + own.tilted)
+        require(255 * pixels < 2**31, "rectangle weights so large that sums overflow")
+        require(np.isfinite(own.thresholds), "a threshold that is not finite")
+        require(np.abs(own.votes) < 1e30, "a vote that is not finite")
+        later = (np.arange(nodes[1])[:, None] < own.children) & (own.children < nodes[1])
+        require((own.children == 0) | later, "a child that is not one of its later nodes")
+        if not (np.abs(own.stage_thresholds) < 1e30).all():
+            raise ValueError("A stage threshold is not finite.")
+        return own
+
+
+def _size_limit(size: int | tuple[int, int] | None, name: str, default: float) -> tuple[float, float]:
+    """A limit given as OpenCV's `(width, height)`, as `(height, width)`."""
+    if size is None:
+        return default, default
+    if np.shape(size) not in ((), (2,)) or not np.greater_equal(size, 0).all():
+        raise ValueError(f"{name} must be a number of pixels or (width, height), not {size!r}.")
+    width, height = np.broadcast_to(size, 2).tolist()
+    return height or default, width or default

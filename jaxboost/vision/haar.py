@@ -1,0 +1,178 @@
+"""Haar features (Viola and Jones, 2001) as a source of columns for `jaxboost.fit`."""
+
+import functools
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxboost.pytree import PyTree, is_traced, static
+from jaxboost.sources import Source
+from jaxboost.vision.images import grey_patches
+from jaxboost.vision.integral import check_window, corner_terms, patch_pixels, upright_integral, window_scales
+
+MAX_FEATURES = 10_000_000
+
+# Each type is a grid of equal cells. It counts the whole grid -1 times and some cells +2 times,
+# which is those cells minus the others. Rectangles are (x, y, width, height, weight), in cells.
+_UNUSED = (0, 0, 0, 0, 0)
+_TYPES = np.array(
+    [
+        [(0, 0, 2, 1, -1), (1, 0, 1, 1, 2), _UNUSED],  # right minus left
+        [(0, 0, 1, 2, -1), (0, 1, 1, 1, 2), _UNUSED],  # bottom minus top
+        [(0, 0, 3, 1, -1), (1, 0, 1, 1, 2), _UNUSED],  # middle column minus its sides
+        [(0, 0, 1, 3, -1), (0, 1, 1, 1, 2), _UNUSED],  # middle row minus its sides
+        [(0, 0, 2, 2, -1), (0, 0, 1, 1, 2), (1, 1, 1, 1, 2)],  # one diagonal minus the other
+    ],
+    np.int32,
+)
+
+
+class HaarBank(PyTree):
+    """A numbered set of Haar features of one window. Make one with `haar_bank`.
+
+    A feature's value is the weighted sum of its rectangles' pixel sums, divided by the area times
+    the standard deviation of the window less a one-pixel border; it is 0 if that is flat.
+
+    Attributes:
+        rects: `[features, 3, 5]`: x, y, width, height and weight. Unused rectangles have weight 0.
+        window: `(height, width)`.
+        digest: A hash of `rects`, which tells banks of the same length apart.
+    """
+
+    rects: np.ndarray
+    window: tuple[int, int] = static()
+    digest: str = static()
+
+    def __len__(self) -> int:
+        return len(self.rects)
+
+    def __repr__(self) -> str:
+        return f"HaarBank({len(self):,} features of a {self.window[0]} x {self.window[1]} window)"
+
+    def on(self, patches: Any) -> "HaarSource":
+        """The `[patches, features]` table of values, computed only as it is read.
+
+        `patches` is `[patches, height, width]`, or colour with a last axis of 3. Floats are rounded
+        to 8 bits. Under a trace, only grey uint8 is accepted.
+        """
+        if not is_traced(patches):
+            patches = grey_patches(patches, "patches", self.window)
+        elif patches.dtype != np.uint8 or patches.shape[1:] != self.window:
+            raise ValueError(f"Traced patches must be uint8 of size {self.window}, not {patches}.")
+        table, scales = _integrate(patches)
+        return HaarSource(bank=jax.device_put(self), table=table, scales=scales)
+
+    def mask(self, feature: int) -> np.ndarray:
+        """The weight that a feature gives each pixel, `[height, width]`, for drawing it."""
+        mask = np.zeros(self.window, np.int32)
+        for x, y, width, height, weight in np.asarray(self.rects[int(feature)]):
+            mask[y : y + height, x : x + width] += weight
+        return mask
+
+
+class HaarSource(Source):
+    """The features of a bank on some patches.
+
+    Attributes:
+        table: The patches' integral images, `[height + 1, width + 1, patches]`.
+        scales: Each patch's normalising factor, `[patches]`.
+    """
+
+    bank: HaarBank
+    table: Array
+    scales: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.scales), len(self.bank)
+
+    @property
+    def identity(self) -> str:
+        height, width = self.bank.window
+        return f"Haar bank {self.bank.digest} of a {height} x {width} window"
+
+    # Both readers add in integers and round in a single product, so they give the same bits.
+    def columns(self, features: Array) -> Array:
+        terms = self._terms(features)
+        sums = functools.reduce(jnp.add, (weight[:, None] * self.table[y, x] for y, x, weight in terms))
+        return sums.astype(jnp.float32) * self.scales[None, :]
+
+    def cells(self, features: Array) -> Array:
+        rows, terms = jnp.arange(len(self.scales)), self._terms(features)
+        sums = functools.reduce(jnp.add, (weight * self.table[y, x, rows] for y, x, weight in terms))
+        return sums.astype(jnp.float32) * self.scales
+
+    def _terms(self, features: Array) -> list[tuple[Array, ...]]:
+        # Term by term, the reads fuse into one pass with no [features, terms, patches] array.
+        y, x, weight = corner_terms(jnp.asarray(self.bank.rects)[features])
+        return list(zip(y.T, x.T, weight.T, strict=True))
+
+
+@jax.jit
+def _integrate(patches: Array) -> tuple[Array, Array]:
+    pixels = patch_pixels(patches)
+    table = upright_integral(pixels)
+    _, height, width = patches.shape
+    return table, window_scales(pixels, table, (height, width), min_deviation=0)[0, 0]
+
+
+def haar_bank(
+    shape: tuple[int, int], *, stride: int = 1, max_features: int | None = None, key: Array | None = None
+) -> HaarBank:
+    """The five classic Haar feature types at every position and size in a window.
+
+    They are those of `opencv_traincascade -mode BASIC`: 162,336 at 24 x 24 and 63,960 at 19 x 19.
+    The count grows with the square of the window's area, so thin it out for larger windows.
+
+    Args:
+        shape: The window's `(height, width)`.
+        stride: Positions, and the sizes of a feature's cells, go up in steps of this many pixels.
+        max_features: If there are more than this, keep a uniform random subset.
+        key: Chooses that subset. The default is `jax.random.key(0)`.
+    """
+    check_window(shape)
+    if not isinstance(stride, int | np.integer) or stride < 1:
+        raise ValueError(f"stride must be a whole number of at least 1, not {stride!r}.")
+    if max_features is not None and (not isinstance(max_features, int | np.integer) or max_features < 1):
+        raise ValueError(f"max_features must be a whole number of at least 1, not {max_features!r}.")
+    height, width = int(shape[0]), int(shape[1])
+    spans = [
+        (_spans(width, across, stride), _spans(height, down, stride)) for across, down in _TYPES[:, 0, 2:4]
+    ]
+    starts = np.cumsum([0] + [len(xs) * len(ys) for xs, ys in spans])
+    total = int(starts[-1])
+    count = min(total, max_features or total)
+    if count > MAX_FEATURES:
+        raise ValueError(
+            f"A {height} x {width} bank would have {count:,} features and the limit is {MAX_FEATURES:,}; "
+            "pass a larger stride or a smaller max_features."
+        )
+    chosen = (
+        np.arange(count) if count == total else np.sort(host_rng(key).choice(total, count, replace=False))
+    )
+
+    parts = []
+    for cells, (xs, ys), start, stop in zip(_TYPES, spans, starts, starts[1:], strict=False):
+        which_y, which_x = np.divmod(chosen[(start <= chosen) & (chosen < stop)] - start, len(xs))
+        (x, cell_width), (y, cell_height) = xs[which_x].T, ys[which_y].T
+        size = np.stack([cell_width, cell_height, cell_width, cell_height, np.ones_like(x)], axis=-1)
+        rects = cells * size[:, None]
+        rects[:, cells[:, 4] != 0, :2] += np.stack([x, y], axis=-1)[:, None]
+        parts.append(rects)
+    rects = np.concatenate(parts, dtype="<i4")
+    return HaarBank(rects=rects, window=(height, width), digest=hashlib.sha256(rects.data).hexdigest()[:12])
+
+
+def _spans(length: int, cells: int, stride: int) -> np.ndarray:
+    """Every (start, cell size) with which a row of `cells` equal cells fits in `length` pixels."""
+    start, size = np.mgrid[0:length:stride, 1 : length + 1 : stride].astype(np.int32)
+    return np.stack([start, size], axis=-1)[start + cells * size <= length]
+
+
+def host_rng(key: Array | None) -> np.random.Generator:
+    """A NumPy generator, for choices made on the host, seeded by a JAX key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(jax.random.key(0) if key is None else key)))

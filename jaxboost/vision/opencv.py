@@ -1,0 +1,214 @@
+"""Reading and writing the cascade XML of `opencv_traincascade` and `cv2.CascadeClassifier`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxboost.vision.cascade import Cascade
+
+# The largest cascade that OpenCV ships has 2.7 MB, 8,468 splits, and 3 splits in a tree.
+MAX_FILE_BYTES = 32 << 20
+MAX_SPLITS = 100_000
+MAX_NODES = 15
+
+
+class _NoDoctype(ElementTree.TreeBuilder):
+    def doctype(self, name: str, pubid: str, system: str) -> None:
+        raise ValueError(
+            "It has a DOCTYPE, which OpenCV never writes and whose entities can grow without limit."
+        )
+
+
+def read(path: str | os.PathLike) -> dict[str, Any]:
+    """The fields of the `Cascade` in a file. Every size comes from the elements that are really there."""
+    cascade = _cascade_element(path)
+    features = [
+        _read_feature(item, f"Feature {index}") for index, item in enumerate(_child(cascade, "features"))
+    ]
+    stages = list(_child(cascade, "stages"))
+    stage_thresholds, stage_sizes, trees = [], [], []
+    for index, stage in enumerate(stages):
+        where = f"Stage {index}"
+        stage_thresholds.append(_numbers(_child(stage, "stageThreshold", where), where, count=1)[0])
+        items = _child(stage, "weakClassifiers", where)
+        if len(items) == 0:
+            raise ValueError(f"{where} has no weak classifiers.")
+        stage_sizes.append(len(items))
+        trees += [
+            _read_tree(item, f"Tree {at} of stage {index}", len(features)) for at, item in enumerate(items)
+        ]
+    if not trees:
+        raise ValueError("It has no stages.")
+    nodes = max(len(splits) for splits, _ in trees)
+    if len(trees) * nodes > MAX_SPLITS:
+        raise ValueError(
+            f"It has {len(trees):,} trees of up to {nodes} splits; the limit is {MAX_SPLITS:,} splits."
+        )
+
+    rects, tilted = np.zeros((len(trees), nodes, 3, 5), np.int32), np.zeros((len(trees), nodes), bool)
+    thresholds, votes = np.zeros(tilted.shape, np.float32), np.zeros((*tilted.shape, 2), np.float32)
+    children = np.zeros(votes.shape, np.int32)
+    for tree, (splits, leaves) in enumerate(trees):
+        for node, (left, right, feature, threshold) in enumerate(splits):
+            rects[tree, node], tilted[tree, node] = features[int(feature)]
+            thresholds[tree, node] = threshold
+            # When every tree is a stump, cv2 takes the first leaf as the left one, whatever the file says.
+            for side, child in enumerate((int(left), int(right)) if nodes > 1 else (0, -1)):
+                children[tree, node, side], votes[tree, node, side] = (
+                    (child, 0) if child > 0 else (0, leaves[-child])
+                )
+    return {
+        "stage_thresholds": np.array(stage_thresholds, np.float32),
+        "rects": rects,
+        "tilted": tilted,
+        "thresholds": thresholds,
+        "children": children,
+        "votes": votes,
+        "window": tuple(
+            _integers(_child(cascade, side), "The window", count=1)[0] for side in ("height", "width")
+        ),
+        "stage_sizes": tuple(stage_sizes),
+    }
+
+
+def _cascade_element(path: str | os.PathLike) -> Element:
+    with open(path, "rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise ValueError(f"It is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
+    try:
+        root = ElementTree.fromstring(content, ElementTree.XMLParser(target=_NoDoctype()))
+    except (ElementTree.ParseError, LookupError) as error:
+        raise ValueError(f"It is not well-formed XML ({error}).") from error
+    if root.tag != "opencv_storage" or len(root) == 0:
+        raise ValueError(f"It should hold a cascade inside <opencv_storage>, and its root is <{root.tag}>.")
+    cascade = root[0]
+    if cascade.get("type_id") == "opencv-haar-classifier" or cascade.find("size") is not None:
+        raise ValueError("It is in the old format of opencv_haartraining; only the new format is supported.")
+    for tag, supported in ("stageType", "BOOST"), ("featureType", "HAAR"):
+        if (kind := (_child(cascade, tag).text or "").strip().strip('"')) != supported:
+            raise ValueError(f"Its {tag} is {kind[:20]!r}; only {supported} is supported.")
+    return cascade
+
+
+def _read_feature(feature: Element, where: str) -> tuple[list[list[int]], bool]:
+    rects = [_integers(rect, where, count=5) for rect in _child(feature, "rects", where)]
+    if not 1 <= len(rects) <= 3:
+        raise ValueError(f"{where} has {len(rects)} rectangles, not 1 to 3.")
+    tilted = feature.find("tilted")
+    return rects + [[0] * 5] * (3 - len(rects)), tilted is not None and _integers(tilted, where, count=1) != [
+        0
+    ]
+
+
+def _read_tree(tree: Element, where: str, features: int) -> tuple[list[list[float]], list[float]]:
+    """A tree's splits (left, right, feature, threshold) and leaves. A child `c <= 0` is leaf `-c`."""
+    numbers = _numbers(_child(tree, "internalNodes", where), where)
+    count, extra = divmod(len(numbers), 4)
+    if extra or not 1 <= count <= MAX_NODES:
+        raise ValueError(
+            f"{where} has {len(numbers)} numbers in <internalNodes>, not 4 for each of 1 to {MAX_NODES} splits."
+        )
+    if sorted(numbers[0::4] + numbers[1::4]) != list(range(-count, count)):
+        raise ValueError(f"{where} does not refer to each of its nodes and leaves exactly once.")
+    for feature in numbers[2::4]:
+        if not (feature.is_integer() and 0 <= feature < features):
+            raise ValueError(f"{where} uses feature {feature:g}, and the file has {features} features.")
+    leaves = _numbers(_child(tree, "leafValues", where), where, count=count + 1)
+    return [numbers[first : first + 4] for first in range(0, len(numbers), 4)], leaves
+
+
+def _child(parent: Element, tag: str, where: str = "The cascade") -> Element:
+    found = parent.findall(tag)
+    if len(found) != 1:
+        raise ValueError(f"{where} has {len(found) or 'no'} <{tag}> elements, not one.")
+    return found[0]
+
+
+def _numbers(element: Element, where: str, count: int | None = None) -> list[float]:
+    try:
+        numbers = [float(word) for word in (element.text or "").split()]
+    except ValueError as error:
+        raise ValueError(f"{where} has a bad number in <{element.tag}>: {str(error)[:80]}.") from error
+    if count is not None and len(numbers) != count:
+        raise ValueError(f"{where} has {len(numbers)} numbers in <{element.tag}>, not {count}.")
+    if not all(abs(number) < 1e30 for number in numbers):
+        raise ValueError(f"{where} has a number in <{element.tag}> that is not finite, or is beyond 1e30.")
+    return numbers
+
+
+def _integers(element: Element, where: str, count: int) -> list[int]:
+    numbers = _numbers(element, where, count)
+    if not all(number.is_integer() and abs(number) < 2**24 for number in numbers):
+        raise ValueError(f"{where} needs small whole numbers in <{element.tag}>, not {numbers}.")
+    return [int(number) for number in numbers]
+
+
+def write(cascade: Cascade, path: str | os.PathLike) -> None:
+    """Write a cascade, giving each split a feature of its own."""
+    if len(cascade) == 0:
+        raise ValueError("This cascade has no stages, and OpenCV needs at least one.")
+    root = Element("opencv_storage")
+    top = SubElement(root, "cascade", type_id="opencv-cascade-classifier")
+    height, width = cascade.window
+    _add(top, stageType="BOOST", featureType="HAAR", height=height, width=width)
+    _add(SubElement(top, "stageParams"), maxWeakCount=max(cascade.stage_sizes))
+    _add(SubElement(top, "featureParams"), maxCatCount=0)
+    _add(top, stageNum=len(cascade))
+    stages, features = SubElement(top, "stages"), SubElement(top, "features")
+    trees = itertools.count()
+    for size, threshold in zip(cascade.stage_sizes, cascade.stage_thresholds, strict=True):
+        stage = SubElement(stages, "_")
+        _add(stage, maxWeakCount=size, stageThreshold=_real(threshold))
+        items = SubElement(stage, "weakClassifiers")
+        for tree in itertools.islice(trees, size):
+            _write_tree(cascade, tree, SubElement(items, "_"), features)
+    ElementTree.indent(root)
+
+    temporary = Path(f"{os.fspath(path)}.{uuid.uuid4().hex}.tmp")
+    try:
+        temporary.write_text(f'<?xml version="1.0"?>\n{ElementTree.tostring(root, "unicode")}\n')
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _write_tree(cascade: Cascade, tree: int, item: Element, features: Element) -> None:
+    # Only the nodes that the root reaches are written; the rest are padding.
+    nodes = [0]
+    splits: list[object] = []
+    leaves: list[str] = []
+    for node in nodes:
+        for child, vote in zip(cascade.children[tree, node], cascade.votes[tree, node], strict=True):
+            if child:
+                splits.append(len(nodes))
+                nodes.append(child)
+            else:
+                splits.append(-len(leaves))
+                leaves.append(_real(vote))
+        splits += [len(features), _real(cascade.thresholds[tree, node])]
+        feature = SubElement(features, "_")
+        rects = SubElement(feature, "rects")
+        for index, (x, y, width, height, weight) in enumerate(cascade.rects[tree, node]):
+            if weight or index < 2:
+                _add(rects, _=f"{x} {y} {width} {height} {weight}.")
+        _add(feature, tilted=int(cascade.tilted[tree, node]))
+    _add(item, internalNodes=" ".join(map(str, splits)), leafValues=" ".join(leaves))
+
+
+def _add(parent: Element, **texts: object) -> None:
+    for tag, text in texts.items():
+        SubElement(parent, tag).text = str(text)
+
+
+def _real(value: np.floating) -> str:
+    return f"{value:.8e}"  # Nine digits identify a float32.

@@ -1,0 +1,162 @@
+"""Image pyramids, drawn on canvases of a fixed shape so that new image sizes need no compilation.
+
+The levels of any number of images are packed side by side on one long sheet, which is cut into
+overlapping canvases. The host only says which level each 16 x 16 cell of the sheet shows; the device
+draws the pixels.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+CELL = 16
+# Pixels on a canvas. A CPU wants it in cache; an accelerator wants few launches, if there is work for them.
+_CPU_AREAS = (1 << 19,)
+_ACCELERATOR_AREAS = (1 << 21, 1 << 25)
+
+
+class Levels(NamedTuple):
+    """Resized views of images in a flat pixel buffer. The fields are integer arrays of one shape.
+
+    Pixel `(y, x)` of a source is `buffer[origin + y * y_stride + x * x_stride]`, so crops, mirror
+    images and quarter turns cost nothing. It is resized to `height` x `width`, and windows start in
+    the first `scan_rows` rows of that.
+    """
+
+    origin: Any
+    y_stride: Any
+    x_stride: Any
+    source_height: Any
+    source_width: Any
+    height: Any
+    width: Any
+    scan_rows: Any
+
+    def take(self, which: np.ndarray) -> "Levels":
+        """The levels picked by an index or a mask."""
+        return Levels(*(field[which] for field in self))
+
+
+class Canvas(NamedTuple):
+    """What each cell of a canvas shows. All arrays are `[height / CELL, width / CELL]`.
+
+    `level` is the level's position in the list that was packed, and `(y, x)` is where in that level
+    the cell starts. An empty cell has no `scan_rows`.
+    """
+
+    shows: Levels
+    level: Any
+    y: Any
+    x: Any
+
+
+def pixel_buffer(images: Sequence[np.ndarray]) -> Array:
+    """Grey images end to end on the device, padded to one of a few sizes."""
+    size = sum(image.size for image in images)
+    buffer = np.zeros(round_up_to_power(max(size, 1 << 20)), np.uint8)
+    np.concatenate([image.ravel() for image in images], out=buffer[:size])
+    return jnp.asarray(buffer)
+
+
+def round_up_to_power(size: int) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << (int(size) - 1).bit_length()
+
+
+def pack(levels: Levels, window_height: int) -> list[Canvas]:
+    """Lay levels out on canvases of one shape, so that every window is scanned on exactly one."""
+    heights, widths = -(-levels.height // CELL), -(-levels.width // CELL)
+    # Rows of a power-of-two length would all compete for the same few cache lines.
+    columns = round_up_to_power(max(64, widths.max())) + 2
+    # The last column stays empty: an integral image is one entry wider than its image.
+    tops, lefts = _shelve(heights, widths, columns - 1)
+    used = int((tops + heights).max())
+
+    overlap = -(-window_height // CELL)
+    areas = _CPU_AREAS if jax.default_backend() == "cpu" else _ACCELERATOR_AREAS
+    area = areas[0] if used * columns * CELL**2 <= 3 * areas[0] else areas[-1]
+    advance = max(area // (columns * CELL**2), 8 * overlap)
+    count = math.ceil(used / advance)
+
+    owner = np.full((count * advance + overlap, columns), -1, np.int32)
+    for index, (top, left, height, width) in enumerate(np.stack([tops, lefts, heights, widths], 1).tolist()):
+        owner[top : top + height, left : left + width] = index
+
+    def cut(first: int) -> Canvas:
+        level = owner[first : first + advance + overlap]
+        row, column = np.indices(level.shape, np.int32, sparse=True)
+        shows = Levels(*(field.astype(np.int32) for field in levels)).take(level)
+        shows = shows._replace(scan_rows=shows.scan_rows * ((level >= 0) & (row < advance)))
+        return Canvas(shows, level, (first + row - tops[level]) * CELL, (column - lefts[level]) * CELL)
+
+    return [cut(index * advance) for index in range(count)]
+
+
+def _shelve(heights: np.ndarray, widths: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
+    """Tops and lefts of rectangles on a strip `room` wide: tallest first, on the first shelf with space."""
+    tops, lefts = np.zeros((2, len(heights)), np.int32)
+    filled = np.zeros(len(heights), np.int32)
+    shelf_tops = [0]
+    for index in np.argsort(-heights, kind="stable").tolist():
+        shelf = (filled[: len(shelf_tops)] <= room - widths[index]).argmax()
+        if shelf == len(shelf_tops) - 1:
+            shelf_tops.append(shelf_tops[-1] + heights[index])
+        tops[index], lefts[index] = shelf_tops[shelf], filled[shelf]
+        filled[shelf] += widths[index]
+    return tops, lefts
+
+
+def _per_pixel(canvas: Canvas) -> tuple[Levels, Array, Array]:
+    """The cells' levels and each pixel's place in them, broadcastable to `[rows, CELL, columns, CELL]`."""
+    spread = jax.tree.map(lambda cells: cells[:, None, :, None], canvas)
+    y, x = (lax.broadcasted_iota(jnp.int32, shape, axis) for shape, axis in _WITHIN_CELL)
+    return spread.shows, spread.y + y, spread.x + x
+
+
+_WITHIN_CELL = ((1, CELL, 1, 1), 1), ((1, 1, 1, CELL), 3)
+
+
+@jax.jit
+def draw(buffer: Array, canvas: Canvas) -> Array:
+    """The canvas's uint8 pixels: bilinear resizing in 8-bit fixed point, as `cv2.INTER_LINEAR_EXACT`."""
+    shows, y, x = _per_pixel(canvas)
+    above, below, down = _neighbours(y, shows.source_height, shows.height)
+    left, right, across = _neighbours(x, shows.source_width, shows.width)
+    above, below = (shows.origin + row * shows.y_stride for row in (above, below))
+    # The barrier keeps this arithmetic to once for each row and column of a cell, not once a pixel.
+    above, below, down, left, right, across = lax.optimization_barrier(
+        (above, below, down, left * shows.x_stride, right * shows.x_stride, across)
+    )
+
+    def read(address: Array) -> Array:
+        return buffer.at[address.astype(jnp.uint32)].get(mode="promise_in_bounds").astype(jnp.int32)
+
+    upper, lower = (read(row + left) * (256 - across) + read(row + right) * across for row in (above, below))
+    pixels = (upper * (256 - down) + lower * down + (1 << 15)) >> 16
+    return pixels.astype(jnp.uint8).reshape(len(canvas.y) * CELL, -1)
+
+
+def _neighbours(index: Array, source: Array, target: Array) -> tuple[Array, Array, Array]:
+    """The source pixels either side of a resized pixel's centre, and the second one's share of 256."""
+    index = jnp.clip(index, 0, target - 1)
+    first, remainder = jnp.divmod(jnp.maximum((2 * index + 1) * source - target, 0), 2 * target)
+    share, rest = jnp.divmod(128 * remainder, target)
+    rounds_up = 2 * rest + (share & 1) > target  # Half goes to even.
+    return first, jnp.minimum(first + 1, source - 1), share + rounds_up
+
+
+def window_starts(canvas: Canvas, window_width: int) -> Array:
+    """Whether a window is to be scanned at each pixel of the canvas, `[height, width]`."""
+    shows, y, x = _per_pixel(canvas)
+    return ((y < shows.scan_rows) & (x + window_width <= shows.width)).reshape(len(canvas.y) * CELL, -1)
+
+
+def locate(canvas: Canvas, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The level, row and column that some pixels of the canvas show."""
+    cell = y // CELL, x // CELL
+    return canvas.level[cell], canvas.y[cell] + y % CELL, canvas.x[cell] + x % CELL

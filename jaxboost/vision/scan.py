@@ -1,0 +1,238 @@
+"""Running a cascade's stages over many windows, doing less work as they are rejected.
+
+The unit of work is a strip of 16 adjacent windows, for which one corner of one rectangle is a single
+vector read. After each stage, the strips that still hold a live window are packed together.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxboost.pytree import PyTree, static
+from jaxboost.vision import integral
+from jaxboost.vision.pyramid import Canvas, round_up_to_power, window_starts
+
+if TYPE_CHECKING:
+    from jaxboost.vision.cascade import Cascade
+
+STRIP = 16
+# How many strips and trees one pass of the inner loop takes.
+_CPU_BLOCK = 64, 8
+_ACCELERATOR_BLOCK = 16_384, 32
+# OpenCV lowers every stage threshold by this much as it loads a cascade.
+_THRESHOLD_SLACK = np.float32(1e-5)
+# Enough for every classic feature, so that all cascades of stumps share one compilation.
+_MIN_TERMS, _MIN_TREES = 9, 4096
+
+Result = TypeVar("Result")
+
+
+class Nodes(NamedTuple):
+    """Tree nodes, `[groups, trees of a group, nodes, ...]`. A node's feature is a sum of corner terms."""
+
+    y: Array
+    x: Array
+    weight: Array
+    tilted: Array
+    threshold: Array
+    children: Array
+    votes: Array
+
+
+class Program(PyTree):
+    """A cascade laid out for scanning, padded to one of a few shapes with trees that vote 0.
+
+    Stage `s` is made of groups `first_group[s]` to `first_group[s + 1]`.
+    """
+
+    nodes: Nodes
+    first_group: Array
+    stage_thresholds: Array
+    block: int = static()
+
+
+class Windows(NamedTuple):
+    """Windows whose entry `(y, x)` of the integral image is `table[window + y_offsets[y] + x_offsets[x]]`.
+
+    A tilted integral, if any, is the second half of `table`. `scales` is `[strips, STRIP]`: each
+    window's normalising factor, or 0 if it is not to be scanned.
+    """
+
+    table: Array
+    y_offsets: Array
+    x_offsets: Array
+    scales: Array
+
+
+def lay_out(cascade: Cascade) -> Program:
+    """Group and pad a cascade's trees for the default device."""
+    block, group = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+    sizes = np.array(cascade.stage_sizes, int)
+    first_group = np.cumsum([0, *-(-sizes // group)])
+    groups = round_up_to_power(max(first_group[-1], _MIN_TREES // group))
+    slots = np.arange(sizes.sum()) + np.repeat(first_group[:-1] * group - (sizes.cumsum() - sizes), sizes)
+
+    def grouped(values: np.ndarray) -> Array:
+        padded = np.zeros((groups * group, *values.shape[1:]), values.dtype)
+        padded[slots] = values
+        return jnp.asarray(padded.reshape(groups, group, *values.shape[1:]))
+
+    terms = _merge_terms(*integral.corner_terms(cascade.rects, cascade.tilted))
+    fields = *terms, cascade.tilted, cascade.thresholds, cascade.children, cascade.votes
+    padding = 0, groups - len(sizes)
+    return Program(
+        nodes=Nodes(*map(grouped, fields)),
+        first_group=jnp.asarray(np.pad(first_group, padding, "edge").astype(np.int32)),
+        stage_thresholds=jnp.asarray(np.pad(cascade.stage_thresholds - _THRESHOLD_SLACK, padding)),
+        block=block,
+    )
+
+
+def _merge_terms(y: np.ndarray, x: np.ndarray, weight: np.ndarray) -> list[np.ndarray]:
+    """Add up the terms of corners that rectangles share, which leaves at most 9 of a classic feature's 12."""
+    same = (y[..., None] == y[..., None, :]) & (x[..., None] == x[..., None, :])
+    is_first = same.argmax(-1) == np.arange(y.shape[-1])
+    weight = np.einsum("...ij,...j->...i", same, weight) * is_first
+    count = np.count_nonzero(weight, axis=-1).max(initial=_MIN_TERMS)
+    order = np.argsort(weight == 0, axis=-1, kind="stable")[..., :count]
+    return [np.take_along_axis(part * (weight != 0), order, axis=-1) for part in (y, x, weight)]
+
+
+@functools.partial(jax.jit, static_argnames=("window", "step", "tilted"))
+def canvas_windows(
+    pixels: Array, canvas: Canvas, window: tuple[int, int], step: int, tilted: bool
+) -> Windows:
+    """The windows at every `step`-th row and column of a canvas, numbered row by row."""
+    rows, columns = pixels.shape[0] // step, pixels.shape[1] // step
+    tables = _integrals(pixels, tilted)
+    scales = integral.window_scales(pixels, tables[0], window, integral.MIN_DEVIATION, step)
+    scales = jnp.pad(scales, ((0, rows - scales.shape[0]), (0, columns - scales.shape[1])))
+    scales = jnp.where(window_starts(canvas, window[1])[::step, ::step], scales, 0).ravel()
+    # Sorting rows and columns by their remainder modulo the step makes adjacent windows adjacent in memory.
+    table = tables.reshape(-1, rows, step, columns, step).transpose(0, 2, 4, 1, 3).ravel()
+    whole, phase = np.divmod(np.arange(integral.MAX_WINDOW_SIDE + 1, dtype=np.int32), step)
+    return Windows(
+        table=table,
+        y_offsets=jnp.asarray(whole * columns + phase * step * rows * columns),
+        x_offsets=jnp.asarray(whole + phase * rows * columns),
+        # Padded so that both steps share one compilation of the scan.
+        scales=jnp.pad(scales, (0, pixels.size - scales.size)).reshape(-1, STRIP),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="tilted")
+def patch_windows(patches: Array, tilted: bool) -> Windows:
+    """One window for each of `[patches, height, width]`, whose number is a multiple of `STRIP`."""
+    count, height, width = patches.shape
+    pixels = integral.patch_pixels(patches)
+    tables = _integrals(pixels, tilted)
+    scales = integral.window_scales(pixels, tables[0], (height, width), integral.MIN_DEVIATION)
+    y, x = jnp.arange(height + 1, dtype=jnp.int32), jnp.arange(width + 1, dtype=jnp.int32)
+    return Windows(tables.ravel(), y * (width + 1) * count, x * count, scales.reshape(-1, STRIP))
+
+
+def _integrals(pixels: Array, tilted: bool) -> Array:
+    upright = integral.upright_integral(pixels)
+    return jnp.stack([upright, integral.tilted_integral(pixels)]) if tilted else upright[None]
+
+
+@jax.jit
+def run_stages(program: Program, windows: Windows, first: int, stop: int) -> Array:
+    """Run stages `first` to `stop`, and give each window's margin over the last one's threshold.
+
+    The result is `[strips, STRIP]`, and is negative for windows that were rejected or not scanned.
+    """
+    strips = len(windows.scales)
+    block = min(program.block, strips)
+
+    def run_stage(stage: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        margins, queue, length = state
+
+        def run_block(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            margins, queue, kept = state
+            in_queue = index * block + jnp.arange(block) < length
+            members = jnp.where(in_queue, lax.dynamic_slice_in_dim(queue, index * block, block), strips)
+            before = margins.at[members].get(mode="fill", fill_value=-1)
+            after = _stage_sums(program, windows, members, stage) - program.stage_thresholds[stage]
+            after = jnp.where(before >= 0, after, -1)
+            # Survivors overwrite only entries of the queue that have already been read.
+            survivors, count = _keep(members, (after >= 0).any(axis=1))
+            queue = lax.dynamic_update_slice_in_dim(queue, survivors, kept, axis=0)
+            return margins.at[members].set(after, mode="drop"), queue, kept + count
+
+        return lax.fori_loop(0, -(-length // block), run_block, (margins, queue, jnp.zeros_like(length)))
+
+    scanned = windows.scales > 0
+    queue, length = _keep(jnp.arange(strips, dtype=jnp.int32), scanned.any(axis=1))
+    start = scanned.astype(jnp.float32) - 1, jnp.pad(queue, (0, -strips % block)), length
+    return lax.fori_loop(first, stop, run_stage, start)[0]
+
+
+def _keep(values: Array, keep: Array) -> tuple[Array, Array]:
+    """The kept values moved to the front, and how many they are."""
+    ranks = jnp.cumsum(keep, dtype=jnp.int32)
+    places = jnp.where(keep, ranks - 1, len(values))
+    return jnp.zeros_like(values).at[places].set(values, mode="drop"), ranks[-1]
+
+
+def _stage_sums(program: Program, windows: Windows, strips: Array, stage: Array) -> Array:
+    """The sum of a stage's votes for some strips, `[strips, STRIP]`."""
+    scales = windows.scales.at[strips].get(mode="clip")[:, None, :]
+    whole_strips = lax.GatherDimensionNumbers(offset_dims=(2,), collapsed_slice_dims=(), start_index_map=(0,))
+
+    def feature_values(node: Nodes) -> Array:
+        offsets = windows.y_offsets[node.y] + windows.x_offsets[node.x]
+        offsets += node.tilted[:, None] * (len(windows.table) // 2)
+        offsets = lax.optimization_barrier(offsets)  # Or it is worked out again for every strip.
+        terms = []
+        for offset, weight in zip(offsets.T, node.weight.T, strict=True):
+            starts = (STRIP * strips[:, None, None] + offset[None, :, None]).astype(jnp.uint32)
+            corners = lax.gather(windows.table, starts, whole_strips, (STRIP,), mode="promise_in_bounds")
+            terms.append(corners * weight[None, :, None])
+        return functools.reduce(jnp.add, terms).astype(jnp.float32) * scales
+
+    def add_group(group: Array, sums: Array) -> Array:
+        trees = Nodes(*(field[group] for field in program.nodes))
+        # Lanes cannot branch, so every node is evaluated, children before their parents.
+        outcomes: dict[int, Array] = {}
+        for index in reversed(range(trees.threshold.shape[1])):
+            node = Nodes(*(field[:, index] for field in trees))
+            sides = node.votes.T[:, None, :, None]
+            for child, outcome in outcomes.items():
+                sides = jnp.where(node.children.T[:, None, :, None] == child, outcome[None], sides)
+            goes_left = feature_values(node) < node.threshold[None, :, None]
+            outcomes[index] = jnp.where(goes_left, sides[0], sides[1])
+        return sums + outcomes[0].sum(axis=1)
+
+    first, stop = program.first_group[stage], program.first_group[stage + 1]
+    return lax.fori_loop(first, stop, add_group, jnp.zeros((len(strips), STRIP), jnp.float32))
+
+
+def accepted(margins: Array) -> np.ndarray:
+    """The numbers of the windows that `run_stages` accepted. One bit a window leaves the device."""
+    bits = np.asarray(_accepted_bits(margins))
+    strips = np.flatnonzero(bits)
+    is_accepted = np.unpackbits(bits[strips].astype("<u2").view(np.uint8), bitorder="little")
+    strip, lane = np.divmod(np.flatnonzero(is_accepted), STRIP)
+    return strips[strip] * STRIP + lane
+
+
+@jax.jit
+def _accepted_bits(margins: Array) -> Array:
+    lanes = 1 << np.arange(STRIP, dtype=np.uint16)[None, :]
+    return jnp.where(margins >= 0, lanes, 0).sum(axis=1, dtype=jnp.uint16)
+
+
+def in_parallel(task: Callable[..., Result], *arguments: Sequence) -> list[Result]:
+    """`map` on threads. XLA runs the scan's small steps on one core, so canvases share the cores out."""
+    with ThreadPoolExecutor(os.cpu_count() if jax.default_backend() == "cpu" else 2) as pool:
+        return list(pool.map(task, *arguments))
