@@ -1,7 +1,6 @@
 """The attentional cascade of Viola and Jones (2001): boosted stages, each of which may reject a window."""
 
 import functools
-import itertools
 import math
 import os
 from typing import Any, Self
@@ -169,7 +168,7 @@ class Cascade(PyTree):
         def require(holds: np.ndarray, fault: str) -> None:
             if not holds.all():
                 tree = np.argwhere(~holds)[0, 0]
-                stage = sum(end <= tree for end in itertools.accumulate(own.stage_sizes))
+                stage = int(np.searchsorted(np.cumsum(own.stage_sizes), tree, side="right"))
                 raise ValueError(f"Tree {tree - sum(own.stage_sizes[:stage])} of stage {stage} has {fault}.")
 
         rects = own.rects.astype(np.int64)

@@ -122,9 +122,8 @@ def _plan(shapes: tuple[Shape, ...], search: Search) -> list[_Job]:
     scan_rows = np.minimum(rows, stripes * np.maximum(-(-(rows // steps) // stripes), 1) * steps)
 
     origins = (areas.cumsum() - areas)[images]
-    levels = pyramid.Levels(
-        origins, sources[:, 1], np.ones_like(origins), *sources.T, heights, widths, scan_rows
-    )
+    views = origins, sources[:, 1], np.ones_like(origins), *sources.T
+    levels = pyramid.Levels._make((*views, heights, widths, scan_rows))
     return [
         _Job(canvas, step, images[steps == step], scales[steps == step])
         for step in np.unique(steps).tolist()
@@ -156,17 +155,20 @@ def _skip_after_failures(scales: Array, margins: Array) -> Array:
 
     It skips the window after each one that fails, so it visits those that follow an even run of failures.
     """
-    failed = ((scales > 0) & (margins < 0)).T
+    failed = scan.to_bits((scales > 0) & (margins < 0))
 
-    def advance(skipped: Array, failed: Array) -> tuple[Array, Array]:
-        return failed & ~skipped, skipped
+    def skipped_lanes(first_is_skipped: Array | int) -> Array:
+        skipped = jnp.zeros_like(failed)
+        for _ in range(scan.STRIP + 1):  # Each pass settles one more lane.
+            skipped = (failed & ~skipped) << 1 | first_is_skipped
+        return skipped
 
     # A strip's last window decides whether the next strip's first is skipped. A strip that fails
     # throughout has an even length, so it hands on what it was given.
-    hands_on, _ = lax.scan(advance, jnp.zeros_like(failed[0]), failed, unroll=True)
-    decider = lax.cummax(jnp.where(failed.all(axis=0), 0, jnp.arange(len(scales))))
-    _, skipped = lax.scan(advance, jnp.pad(hands_on[decider][:-1], (1, 0)), failed, unroll=True)
-    return jnp.where((margins >= 0) & ~skipped.T, scales, 0)
+    hands_on = skipped_lanes(0) >> scan.STRIP
+    decider = lax.cummax(jnp.where(failed == (1 << scan.STRIP) - 1, 0, jnp.arange(len(failed))))
+    skipped = lax.optimization_barrier(skipped_lanes(jnp.pad(hands_on[decider][:-1], (1, 0))))
+    return jnp.where((margins >= 0) & (skipped[:, None] & scan.LANE_BITS == 0), scales, 0)
 
 
 def _fetch(values: Array, indices: np.ndarray) -> np.ndarray:

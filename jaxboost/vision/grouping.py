@@ -8,7 +8,9 @@ _TOLERANCE = 0.2
 _PAIRS_AT_ONCE = 1 << 20
 
 
-def group_boxes(boxes: np.ndarray, scores: np.ndarray, min_neighbors: int) -> tuple[np.ndarray, ...]:
+def group_boxes(
+    boxes: np.ndarray, scores: np.ndarray, min_neighbors: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Replace each cluster of more than `min_neighbors` similar boxes by its mean.
 
     Boxes are similar if no edge differs by more than a fifth of their size, and clusters are the

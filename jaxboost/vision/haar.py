@@ -141,7 +141,8 @@ def haar_bank(
         raise ValueError(f"max_features must be a whole number of at least 1, not {max_features!r}.")
     height, width = int(shape[0]), int(shape[1])
     spans = [
-        (_spans(width, across, stride), _spans(height, down, stride)) for across, down in _TYPES[:, 0, 2:4]
+        (_spans(width, across, stride), _spans(height, down, stride))
+        for across, down in _TYPES[:, 0, 2:4].tolist()
     ]
     starts = np.cumsum([0] + [len(xs) * len(ys) for xs, ys in spans])
     total = int(starts[-1])

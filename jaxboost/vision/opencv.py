@@ -81,12 +81,10 @@ def read(path: str | os.PathLike) -> dict[str, Any]:
 
 
 def _cascade_element(path: str | os.PathLike) -> Element:
-    with open(path, "rb") as file:
-        content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
+    if os.path.getsize(path) > MAX_FILE_BYTES:
         raise ValueError(f"It is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
     try:
-        root = ElementTree.fromstring(content, ElementTree.XMLParser(target=_NoDoctype()))
+        root = ElementTree.parse(path, ElementTree.XMLParser(target=_NoDoctype())).getroot()
     except (ElementTree.ParseError, LookupError) as error:
         raise ValueError(f"It is not well-formed XML ({error}).") from error
     if root.tag != "opencv_storage" or len(root) == 0:
@@ -116,7 +114,7 @@ def _read_tree(tree: Element, where: str, features: int) -> tuple[list[list[floa
     count, extra = divmod(len(numbers), 4)
     if extra or not 1 <= count <= MAX_NODES:
         raise ValueError(
-            f"{where} has {len(numbers)} numbers in <internalNodes>, not 4 for each of 1 to {MAX_NODES} splits."
+            f"{where} has {len(numbers)} numbers in <internalNodes>, not 4 each for 1 to {MAX_NODES} splits."
         )
     if sorted(numbers[0::4] + numbers[1::4]) != list(range(-count, count)):
         raise ValueError(f"{where} does not refer to each of its nodes and leaves exactly once.")

@@ -92,7 +92,8 @@ def pack(levels: Levels, window_height: int) -> list[Canvas]:
         row, column = np.indices(level.shape, np.int32, sparse=True)
         shows = Levels(*(field.astype(np.int32) for field in levels)).take(level)
         shows = shows._replace(scan_rows=shows.scan_rows * ((level >= 0) & (row < advance)))
-        return Canvas(shows, level, (first + row - tops[level]) * CELL, (column - lefts[level]) * CELL)
+        y, x = np.where(level >= 0, [first + row - tops[level], column - lefts[level]], 0) * CELL
+        return Canvas(shows, level, y, x)
 
     return [cut(index * advance) for index in range(count)]
 
@@ -114,11 +115,8 @@ def _shelve(heights: np.ndarray, widths: np.ndarray, room: int) -> tuple[np.ndar
 def _per_pixel(canvas: Canvas) -> tuple[Levels, Array, Array]:
     """The cells' levels and each pixel's place in them, broadcastable to `[rows, CELL, columns, CELL]`."""
     spread = jax.tree.map(lambda cells: cells[:, None, :, None], canvas)
-    y, x = (lax.broadcasted_iota(jnp.int32, shape, axis) for shape, axis in _WITHIN_CELL)
-    return spread.shows, spread.y + y, spread.x + x
-
-
-_WITHIN_CELL = ((1, CELL, 1, 1), 1), ((1, 1, 1, CELL), 3)
+    within = jnp.arange(CELL, dtype=jnp.int32)
+    return spread.shows, spread.y + within[None, :, None, None], spread.x + within[None, None, None, :]
 
 
 @jax.jit

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from jaxboost.vision.cascade import Cascade
 
 STRIP = 16
+LANE_BITS = 1 << np.arange(STRIP, dtype=np.int32)[None, :]
 # How many strips and trees one pass of the inner loop takes.
 _CPU_BLOCK = 64, 8
 _ACCELERATOR_BLOCK = 16_384, 32
@@ -186,35 +187,43 @@ def _keep(values: Array, keep: Array) -> tuple[Array, Array]:
 
 def _stage_sums(program: Program, windows: Windows, strips: Array, stage: Array) -> Array:
     """The sum of a stage's votes for some strips, `[strips, STRIP]`."""
-    scales = windows.scales.at[strips].get(mode="clip")[:, None, :]
-    whole_strips = lax.GatherDimensionNumbers(offset_dims=(2,), collapsed_slice_dims=(), start_index_map=(0,))
-
-    def feature_values(node: Nodes) -> Array:
-        offsets = windows.y_offsets[node.y] + windows.x_offsets[node.x]
-        offsets += node.tilted[:, None] * (len(windows.table) // 2)
-        offsets = lax.optimization_barrier(offsets)  # Or it is worked out again for every strip.
-        terms = []
-        for offset, weight in zip(offsets.T, node.weight.T, strict=True):
-            starts = (STRIP * strips[:, None, None] + offset[None, :, None]).astype(jnp.uint32)
-            corners = lax.gather(windows.table, starts, whole_strips, (STRIP,), mode="promise_in_bounds")
-            terms.append(corners * weight[None, :, None])
-        return functools.reduce(jnp.add, terms).astype(jnp.float32) * scales
+    scales = windows.scales.at[strips].get(mode="clip")
 
     def add_group(group: Array, sums: Array) -> Array:
         trees = Nodes(*(field[group] for field in program.nodes))
+        nodes = [Nodes(*(field[:, index] for field in trees)) for index in range(trees.votes.shape[1])]
         # Lanes cannot branch, so every node is evaluated, children before their parents.
         outcomes: dict[int, Array] = {}
-        for index in reversed(range(trees.threshold.shape[1])):
-            node = Nodes(*(field[:, index] for field in trees))
-            sides = node.votes.T[:, None, :, None]
-            for child, outcome in outcomes.items():
-                sides = jnp.where(node.children.T[:, None, :, None] == child, outcome[None], sides)
-            goes_left = feature_values(node) < node.threshold[None, :, None]
-            outcomes[index] = jnp.where(goes_left, sides[0], sides[1])
-        return sums + outcomes[0].sum(axis=1)
+        for index, node in reversed(list(enumerate(nodes))):
+            values = _rectangle_sums(windows, strips, node).astype(jnp.float32) * scales[:, None]
+            left, right = node.votes.T[:, None, :, None]
+            # Fused with its children, a node would not be vectorised.
+            for child, outcome in lax.optimization_barrier(outcomes).items():
+                left = jnp.where(node.children[None, :, :1] == child, outcome, left)
+                right = jnp.where(node.children[None, :, 1:] == child, outcome, right)
+            outcomes[index] = jnp.where(values < node.threshold[None, :, None], left, right)
+        return sums + outcomes[0]
 
-    first, stop = program.first_group[stage], program.first_group[stage + 1]
-    return lax.fori_loop(first, stop, add_group, jnp.zeros((len(strips), STRIP), jnp.float32))
+    # Adding across the group only once, at the end, keeps the loop's body a single elementwise pass.
+    zeros = jnp.zeros((len(strips), program.nodes.votes.shape[1], STRIP), jnp.float32)
+    return lax.fori_loop(program.first_group[stage], program.first_group[stage + 1], add_group, zeros).sum(
+        axis=1
+    )
+
+
+def _rectangle_sums(windows: Windows, strips: Array, node: Nodes) -> Array:
+    """The weighted rectangle sums of one node from each tree of a group, `[strips, trees, STRIP]`."""
+    offsets = windows.y_offsets[node.y] + windows.x_offsets[node.x]
+    offsets += node.tilted[:, None] * (len(windows.table) // 2)
+    # Without the barrier, these are looked up again for every strip.
+    offsets, weights, firsts = lax.optimization_barrier((offsets, node.weight, STRIP * strips))
+    whole_strips = lax.GatherDimensionNumbers((2,), collapsed_slice_dims=(), start_index_map=(0,))
+    terms = []
+    for offset, weight in zip(offsets.T, weights.T, strict=True):
+        starts = (firsts[:, None, None] + offset[None, :, None]).astype(jnp.uint32)
+        corners = lax.gather(windows.table, starts, whole_strips, (STRIP,), mode="promise_in_bounds")
+        terms.append(corners * weight[None, :, None])
+    return functools.reduce(jnp.add, terms)
 
 
 def accepted(margins: Array) -> np.ndarray:
@@ -228,8 +237,12 @@ def accepted(margins: Array) -> np.ndarray:
 
 @jax.jit
 def _accepted_bits(margins: Array) -> Array:
-    lanes = 1 << np.arange(STRIP, dtype=np.uint16)[None, :]
-    return jnp.where(margins >= 0, lanes, 0).sum(axis=1, dtype=jnp.uint16)
+    return to_bits(margins >= 0).astype(jnp.uint16)
+
+
+def to_bits(flags: Array) -> Array:
+    """`[strips, STRIP]` booleans as one integer for each strip."""
+    return jnp.where(flags, LANE_BITS, 0).sum(axis=1, dtype=jnp.int32)
 
 
 def in_parallel(task: Callable[..., Result], *arguments: Sequence) -> list[Result]:
