@@ -75,7 +75,7 @@ def corner_terms(rects: AnyArray, tilted: AnyArray | bool = False) -> tuple[AnyA
     """
     xp = rects.__array_namespace__()
     x, y, width, height, weight = (rects[..., field] for field in range(5))
-    turn = xp.asarray(tilted, dtype=rects.dtype)[..., None] * xp.ones_like(x)
+    turn = xp.broadcast_to(xp.asarray(tilted, dtype=rects.dtype)[..., None], x.shape)
     across, down = (turn * width, width), (height, -turn * height)
     ys = [y, y + across[0], y + down[0], y + across[0] + down[0]]
     xs = [x, x + across[1], x + down[1], x + across[1] + down[1]]

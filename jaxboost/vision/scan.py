@@ -7,6 +7,7 @@ vector read. After each stage, the strips that still hold a live window are pack
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
 
 STRIP = 16
 LANE_BITS = 1 << np.arange(STRIP, dtype=np.int32)[None, :]
-# How many strips and trees one pass of the inner loop takes.
-_CPU_BLOCK = 64, 8
-_ACCELERATOR_BLOCK = 16_384, 32
+# How many strips, and how many trees, one pass of the inner loop takes. An accelerator needs large
+# blocks to be busy, and a smaller one for the late stages, which few windows reach.
+_CPU_BLOCKS = (64,), 8
+_ACCELERATOR_BLOCKS = (32_768, 2048), 16
 # OpenCV lowers every stage threshold by this much as it loads a cascade.
 _THRESHOLD_SLACK = np.float32(1e-5)
 # Enough for every classic feature, so that all cascades of stumps share one compilation.
@@ -58,7 +60,7 @@ class Program(PyTree):
     nodes: Nodes
     first_group: Array
     stage_thresholds: Array
-    block: int = static()
+    blocks: tuple[int, ...] = static()
 
 
 class Windows(NamedTuple):
@@ -76,7 +78,7 @@ class Windows(NamedTuple):
 
 def lay_out(cascade: Cascade) -> Program:
     """Group and pad a cascade's trees for the default device."""
-    block, group = _CPU_BLOCK if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+    blocks, group = _CPU_BLOCKS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCKS
     sizes = np.array(cascade.stage_sizes, int)
     first_group = np.cumsum([0, *-(-sizes // group)])
     groups = round_up_to_power(max(first_group[-1], _MIN_TREES // group))
@@ -94,7 +96,7 @@ def lay_out(cascade: Cascade) -> Program:
         nodes=Nodes(*map(grouped, fields)),
         first_group=jnp.asarray(np.pad(first_group, padding, "edge").astype(np.int32)),
         stage_thresholds=jnp.asarray(np.pad(cascade.stage_thresholds - _THRESHOLD_SLACK, padding)),
-        block=block,
+        blocks=blocks,
     )
 
 
@@ -146,36 +148,55 @@ def _integrals(pixels: Array, tilted: bool) -> Array:
     return jnp.stack([upright, integral.tilted_integral(pixels)]) if tilted else upright[None]
 
 
+class _Queue(NamedTuple):
+    """Every window's margin, and the strips that hold a live one.
+
+    A stage reads `strips[read:length]`, and writes its survivors over `strips[:kept]`, already read.
+    """
+
+    margins: Array
+    strips: Array
+    length: Array
+    read: Array | int = 0
+    kept: Array | int = 0
+
+
 @jax.jit
 def run_stages(program: Program, windows: Windows, first: int, stop: int) -> Array:
     """Run stages `first` to `stop`, and give each window's margin over the last one's threshold.
 
     The result is `[strips, STRIP]`, and is negative for windows that were rejected or not scanned.
     """
-    strips = len(windows.scales)
-    block = min(program.block, strips)
+    total = len(windows.scales)
 
-    def run_stage(stage: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        margins, queue, length = state
+    def run_block(stage: Array, block: int, queue: _Queue) -> _Queue:
+        in_queue = queue.read + jnp.arange(block) < queue.length
+        members = jnp.where(in_queue, lax.dynamic_slice_in_dim(queue.strips, queue.read, block), total)
+        margins = _stage_sums(program, windows, members, stage) - program.stage_thresholds[stage]
+        margins = jnp.where(queue.margins.at[members].get(mode="fill", fill_value=-1) >= 0, margins, -1)
+        survivors, count = _keep(members, (margins >= 0).any(axis=1))
+        return queue._replace(
+            margins=queue.margins.at[members].set(margins, mode="drop"),
+            strips=lax.dynamic_update_slice_in_dim(queue.strips, survivors, queue.kept, axis=0),
+            read=queue.read + block,
+            kept=queue.kept + count,
+        )
 
-        def run_block(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            margins, queue, kept = state
-            in_queue = index * block + jnp.arange(block) < length
-            members = jnp.where(in_queue, lax.dynamic_slice_in_dim(queue, index * block, block), strips)
-            before = margins.at[members].get(mode="fill", fill_value=-1)
-            after = _stage_sums(program, windows, members, stage) - program.stage_thresholds[stage]
-            after = jnp.where(before >= 0, after, -1)
-            # Survivors overwrite only entries of the queue that have already been read.
-            survivors, count = _keep(members, (after >= 0).any(axis=1))
-            queue = lax.dynamic_update_slice_in_dim(queue, survivors, kept, axis=0)
-            return margins.at[members].set(after, mode="drop"), queue, kept + count
-
-        return lax.fori_loop(0, -(-length // block), run_block, (margins, queue, jnp.zeros_like(length)))
+    def run_stage(stage: Array, queue: _Queue) -> _Queue:
+        for block, smaller in itertools.pairwise((*program.blocks, 0)):
+            # A remainder that a few smaller blocks can cover is left to them.
+            has_more = functools.partial(_is_longer, 4 * smaller)
+            queue = lax.while_loop(has_more, functools.partial(run_block, stage, block), queue)
+        return _Queue(queue.margins, queue.strips, jnp.asarray(queue.kept))
 
     scanned = windows.scales > 0
-    queue, length = _keep(jnp.arange(strips, dtype=jnp.int32), scanned.any(axis=1))
-    start = scanned.astype(jnp.float32) - 1, jnp.pad(queue, (0, -strips % block)), length
-    return lax.fori_loop(first, stop, run_stage, start)[0]
+    strips, length = _keep(jnp.arange(total, dtype=jnp.int32), scanned.any(axis=1))
+    start = _Queue(scanned.astype(jnp.float32) - 1, jnp.pad(strips, (0, program.blocks[0])), length)
+    return lax.fori_loop(first, stop, run_stage, start).margins
+
+
+def _is_longer(length: int, queue: _Queue) -> Array:
+    return queue.length - queue.read > length
 
 
 def _keep(values: Array, keep: Array) -> tuple[Array, Array]:
@@ -229,9 +250,9 @@ def _rectangle_sums(windows: Windows, strips: Array, node: Nodes) -> Array:
 def accepted(margins: Array) -> np.ndarray:
     """The numbers of the windows that `run_stages` accepted. One bit a window leaves the device."""
     bits = np.asarray(_accepted_bits(margins))
-    strips = np.flatnonzero(bits)
+    strips = np.flatnonzero(bits != 0)
     is_accepted = np.unpackbits(bits[strips].astype("<u2").view(np.uint8), bitorder="little")
-    strip, lane = np.divmod(np.flatnonzero(is_accepted), STRIP)
+    strip, lane = np.divmod(np.flatnonzero(is_accepted.view(bool)), STRIP)
     return strips[strip] * STRIP + lane
 
 

@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 import jax
 import naive_vision
 import numpy as np
@@ -97,11 +99,16 @@ def test_rejected_strips_are_not_evaluated_again(frontal, grey, monkeypatch):
     run_stages = scan.run_stages.__wrapped__
     monkeypatch.setattr(scan, "_stage_sums", counting)
     monkeypatch.setattr(scan, "run_stages", jax.jit(lambda *arguments: run_stages(*arguments)))
-    small_blocks = frontal.replace()
-    vars(small_blocks)["program"] = frontal.program.replace(block=64)
-    small_blocks.detect(grey)
+    monkeypatch.setattr(scan, "_ACCELERATOR_BLOCKS", scan._CPU_BLOCKS)
+    frontal.replace().detect(grey)
     jax.effects_barrier()
     assert stages.count(10) < stages.count(0) / 5
+
+
+def test_the_accelerators_blocks_give_the_same_hits(frontal, grey, monkeypatch):
+    expected = as_set(frontal.detect(grey, min_neighbors=0))
+    monkeypatch.setattr(scan, "_CPU_BLOCKS", ((512, 16), scan._ACCELERATOR_BLOCKS[1]))
+    assert as_set(frontal.replace().detect(grey, min_neighbors=0)) == expected
 
 
 def test_a_batch_equals_its_images_one_by_one(frontal, grey, monkeypatch):
@@ -217,3 +224,18 @@ def test_shipped_cascades_give_cv2s_boxes_on_real_scenes(cv2, shipped, scenes, n
         found, expected = found + len(boxes), expected + len(wanted)
     print(f"{name}: {matched} of cv2's {expected} boxes are identical; {found - matched} extra")
     assert matched >= 0.98 * max(found, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHIPPED)
+def test_the_early_stages_of_shipped_cascades_give_cv2s_hits(cv2, shipped, grey, tmp_path, name):
+    """Whole cascades for eyes or number plates find next to nothing in the scenes, which proves little."""
+    document = ElementTree.parse(shipped(name))
+    del document.find("*/stages")[6:]
+    document.write(tmp_path / "early.xml", xml_declaration=True)
+    expected = as_set(cv2.CascadeClassifier(tmp_path / "early.xml").detectMultiScale(grey, minNeighbors=0))
+    assert len(expected) > 50
+    assert (
+        as_set(vision.Cascade.from_opencv(shipped(name)).truncate(6).detect(grey, min_neighbors=0))
+        == expected
+    )
