@@ -1,9 +1,12 @@
 """Frozen dataclasses that JAX can trace through."""
 
 import dataclasses
+from contextlib import AbstractContextManager
 from typing import Any, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 
 def static(**options: Any) -> Any:
@@ -30,3 +33,18 @@ class PyTree:
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is being traced by `jit`, `vmap`, `scan` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def array_module(*trees: Any) -> Any:
+    """`jax.numpy` for traced values, else NumPy, which has nothing to compile for each new shape."""
+    return jnp if is_traced(*trees) else np
+
+
+def eagerly() -> AbstractContextManager[Any]:
+    """A context in which work on concrete values is done at once, even while a caller is being traced."""
+    return jax.core.eval_context()
+
+
+def size_in_bytes(tree: Any) -> int:
+    """The memory that the leaves take, or would take if they are only shapes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

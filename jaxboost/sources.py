@@ -1,9 +1,18 @@
 """Where feature values come from: a stored matrix, or a recipe that computes them on demand."""
 
-import jax.numpy as jnp
-from jax import Array
+from typing import Any, Literal
 
-from jaxboost.pytree import PyTree
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxboost.pytree import PyTree, array_module, is_traced, static
+
+ALIGNMENT = 64
+"""JAX's CPU back end uses a NumPy array in place if its address is a multiple of this."""
+
+_MAX_PADDED_CELLS = 2**21
 
 
 class Source(PyTree):
@@ -31,23 +40,163 @@ class Source(PyTree):
         """One feature of each row: `[rows]` feature numbers give `[rows]` values."""
         raise NotImplementedError
 
+    def dense(self) -> Array:
+        """The whole table, for learners that need it."""
+        return self.columns(jnp.arange(self.shape[1])).T
 
-class Matrix(Source):
-    """A stored `[rows, features]` array."""
+    def host_view(self) -> np.ndarray | None:
+        """The whole table as a NumPy array, if it is stored as one."""
+        return None
 
-    values: Array
+
+class Table(Source):
+    """Stored numbers. However they are laid out, a column is known by its position."""
+
+    @property
+    def identity(self) -> str:
+        return "table"
+
+
+class Matrix(Table):
+    """A `[rows, features]` array of any real type."""
+
+    values: Any
 
     @property
     def shape(self) -> tuple[int, int]:
         rows, features = self.values.shape
         return rows, features
 
-    @property
-    def identity(self) -> str:
-        return "matrix"
-
     def columns(self, features: Array) -> Array:
-        return self.values[:, features].T
+        return jnp.take(self.values, features, axis=1, mode="clip").T.astype(float)
 
     def cells(self, features: Array) -> Array:
-        return jnp.take_along_axis(self.values, features[:, None], axis=1)[:, 0]
+        return jnp.take_along_axis(self.values, features[:, None], axis=1, mode="clip")[:, 0].astype(float)
+
+    def dense(self) -> Array:
+        return jnp.asarray(self.values, float)
+
+    def host_view(self) -> np.ndarray:
+        return np.asarray(self.values)
+
+
+class Transposed(Table):
+    """A matrix stored column by column, for reading each column many times."""
+
+    values: Array  # [features, rows]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        features, rows = self.values.shape
+        return rows, features
+
+    def columns(self, features: Array) -> Array:
+        return jnp.take(self.values, features, axis=0, mode="clip").astype(float)
+
+    def cells(self, features: Array) -> Array:
+        return jnp.take_along_axis(self.values, features[None], axis=0, mode="clip")[0].astype(float)
+
+
+class Borrowed(Table):
+    """A row-major NumPy matrix, used in place on the CPU.
+
+    NumPy does not align large arrays as JAX needs, so the few cells before the first aligned
+    address are held apart.
+    """
+
+    head: Array
+    tail: Array
+    width: int = static()
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Borrowed":
+        flat = matrix.reshape(-1)
+        skipped = (ALIGNMENT - flat.ctypes.data % ALIGNMENT) // flat.itemsize
+        return cls(*jax.device_put((flat[:skipped], flat[skipped:]), may_alias=True), matrix.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (len(self.head) + len(self.tail)) // self.width, self.width
+
+    def columns(self, features: Array) -> Array:
+        return jax.vmap(self.cells)(features[:, None])
+
+    def cells(self, features: Array) -> Array:
+        place = jnp.arange(self.shape[0]) * self.width + features
+        in_head, in_tail = self.head.at[place], self.tail.at[jnp.maximum(place - len(self.head), 0)]
+        return jnp.where(place < len(self.head), in_head.get(mode="clip"), in_tail.get(mode="clip")).astype(
+            float
+        )
+
+
+class Sparse(Table):
+    """A matrix in compressed sparse column form. A cell that is not stored is zero."""
+
+    values: Array  # [stored + longest]: padded, so that a slice of `longest` fits after any start
+    row_numbers: Array  # the same length, ascending within each column
+    starts: Array  # [features + 1]
+    rows: int = static()
+    longest: int = static()  # at least the number of cells stored in any column
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Sparse":
+        """From a SciPy CSC matrix in canonical form."""
+        longest = 1 << int(np.diff(matrix.indptr).max()).bit_length()
+        values, row_numbers = (np.pad(part, (0, longest)) for part in (matrix.data, matrix.indices))
+        return cls(*jax.device_put((values, row_numbers, matrix.indptr)), matrix.shape[0], longest)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, len(self.starts) - 1
+
+    def columns(self, features: Array) -> Array:
+        def column(start: Array, end: Array) -> Array:
+            values, rows = (
+                lax.dynamic_slice_in_dim(x, start, self.longest) for x in (self.values, self.row_numbers)
+            )
+            rows = jnp.where(jnp.arange(self.longest) < end - start, rows, self.rows)
+            return jnp.zeros(self.rows, float).at[rows].set(values.astype(float), mode="drop")
+
+        return jax.vmap(column)(self.starts[features], self.starts[features + 1])
+
+    def cells(self, features: Array) -> Array:
+        rows, end = jnp.arange(self.rows), self.starts[features + 1]
+
+        def halve(i: Array, place: Array) -> Array:
+            probe = place + (self.longest >> (i + 1)).astype(place.dtype)
+            return jnp.where((probe < end) & (self.row_numbers[probe] <= rows), probe, place)
+
+        place = lax.fori_loop(0, self.longest.bit_length() - 1, halve, self.starts[features])
+        return jnp.where(
+            (place < end) & (self.row_numbers[place] == rows), self.values[place].astype(float), 0
+        )
+
+
+def first_rows(source: Source, rows: int) -> Source:
+    """A source without the padding that follows its first `rows` rows."""
+    return source if source.shape[0] == rows else Matrix(source.dense()[:rows])
+
+
+def rounded_rows(rows: int) -> int:
+    """`rows` rounded up by at most an eighth or 31, so that data of similar size shares compiled code."""
+    step = max(32, 1 << max(rows.bit_length() - 4, 0))
+    return -(-rows // step) * step
+
+
+def pad_rows(array: Any, rows: int, mode: Literal["edge", "constant"] = "edge") -> Any:
+    """Extend an array to `rows` rows. A concrete one is padded on the host, with nothing to compile."""
+    if len(array) == rows:
+        return array
+    xp = array_module(array)
+    filler = xp.asarray(array)[-1:] if mode == "edge" else xp.zeros((1, *array.shape[1:]), array.dtype)
+    return xp.concatenate([array, xp.repeat(filler, rows - len(array), axis=0)])
+
+
+def with_rounded_rows(source: Source) -> Source:
+    """A small matrix with its last row repeated up to `rounded_rows`. Any other source is left as it is."""
+    rows, features = source.shape
+    if not isinstance(source, Matrix) or not 0 < rows * features <= _MAX_PADDED_CELLS:
+        return source
+    values = source.values if is_traced(source) else np.asarray(source.values)
+    with np.errstate(over="ignore"):
+        return Matrix(pad_rows(values.astype(jnp.result_type(float)), rounded_rows(rows)))

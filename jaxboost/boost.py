@@ -1,0 +1,222 @@
+"""One round of boosting, and the only loop over rounds."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxboost.inputs.labels import Kind, encode, find_classes, read_weights, read_y, require_known
+from jaxboost.learners import Learner, Tree
+from jaxboost.model import Model
+from jaxboost.pytree import array_module
+from jaxboost.records import Info
+from jaxboost.rules import Discrete, Rule
+from jaxboost.sampling import Sampler
+from jaxboost.search.data import Data
+from jaxboost.sources import pad_rows
+from jaxboost.state import State
+from jaxboost.status import Status, require
+
+_MAX_LOG_LOSS = 80.0
+_MAX_ALPHA_SUM = 1e25
+
+
+def init(
+    data: Any,
+    y: Any,
+    *,
+    rule: Rule | None = None,
+    learner: Learner | None = None,
+    sampler: Sampler | None = None,
+    weights: Any = None,
+    key: Any = None,
+    num_classes: int | None = None,
+    resume: Model | None = None,
+) -> State:
+    """The state before the first round, or after the last one of `resume`. The arguments are those of `fit`."""
+    rule, learner, sampler = settings_of(rule, learner, sampler, resume)
+    data = learner.prepare(data)
+    y, weights = read_y(y, data.rows, "regression" in rule.kinds), read_weights(weights, data.rows)
+    kind: Kind = "multilabel" if y.ndim == 2 else rule.kinds[0]
+    if kind not in rule.kinds:
+        raise ValueError(
+            f"y has shape {y.shape}, which means multi-label data. Pass rule=jb.MH(), or a 1-D y."
+        )
+    if resume is None:
+        classes = np.zeros(0, np.float32) if kind == "regression" else find_classes(y, num_classes)
+    else:
+        classes = resume.labels.classes
+        resume.schema.check_same(data)
+        resume.labels.check_shape(y)
+        require_known(y, classes)
+    in_range = rule.check() & learner.check() & (sampler is None or sampler.check())
+
+    padded = data.source.shape[0]
+    inputs = pad_rows(y, padded), pad_rows(weights, padded, "constant"), classes
+    settings = jax.tree.map(_strongly_typed, (rule, learner, sampler))
+    key = _key_data(0 if key is None else key) if resume is None or key is not None else resume.key
+    earlier = None if resume is None else resume.anonymous()
+    state = _start(*inputs, *settings, key, in_range, data.anonymous(), earlier, kind)
+    return state.replace(rows=data.rows, schema=data.schema)
+
+
+def settings_of(
+    rule: Any, learner: Any, sampler: Any, resume: Model | None
+) -> tuple[Rule, Learner, Sampler | None]:
+    """The rule, learner and sampler of a fit: those given, or else those of `resume`, or else the defaults."""
+    for name, value, base, example in [
+        ("rule", rule, Rule, "jb.Gentle()"),
+        ("learner", learner, Learner, "jb.Tree(depth=3)"),
+        ("sampler", sampler, Sampler, "jb.Subsample(0.5)"),
+        ("resume", resume, Model, "the result of jb.fit"),
+    ]:
+        if value is not None and not isinstance(value, base):
+            raise ValueError(
+                f"{name} must be an instance of jb.{base.__name__}, such as {example}; got {value!r}."
+            )
+    if resume is None:
+        return rule or Discrete(), learner or Tree(), sampler
+    resume.require_usable()
+    require(not resume.batch_shape, "resume is a batch of models. Pick one, or resume inside jax.vmap.")
+    for name, given, kept in [("rule", rule, resume.rule), ("learner", learner, resume.learner)]:
+        if given is not None and jax.tree.structure(given) != jax.tree.structure(kept):
+            raise ValueError(f"A resumed fit keeps its {name}, {kept!r}; got {given!r}.")
+    return rule or resume.rule, learner or resume.learner, sampler or resume.sampler
+
+
+def _strongly_typed(leaf: Any) -> Any:
+    """Python numbers as arrays, so that `1` and `0.5`, given or carried, share compiled code."""
+    return array_module(leaf).asarray(leaf, jnp.result_type(float)) if isinstance(leaf, float) else leaf
+
+
+def _key_data(key: Any) -> Any:
+    if isinstance(key, int | np.integer):
+        return np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
+    if jnp.issubdtype(getattr(key, "dtype", float), jax.dtypes.prng_key) and key.shape == ():
+        words = jax.random.key_data(key)
+        return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+    require(np.shape(key) == (2,), "key must be one jax.random.key. For a batch of keys, use jax.vmap.")
+    return key
+
+
+@functools.partial(jax.jit, static_argnames="kind")
+def _start(
+    y: Array,
+    weights: Array,
+    classes: Array,
+    rule: Rule,
+    learner: Learner,
+    sampler: Sampler | None,
+    key: Array,
+    in_range: Array,
+    data: Data,
+    earlier: Model | None,
+    kind: Kind,
+) -> State:
+    truth, status = encode(y, weights, classes, kind)
+    status = jnp.select([~data.valid, ~in_range], [int(Status.BAD_FEATURES), int(Status.BAD_SETTING)], status)
+    if earlier is None:
+        tally, rounds = rule.start(truth), jnp.int32(0)
+    else:
+        # The earlier hypotheses voted among the earlier classes, and must go on doing so.
+        same_classes = (truth.labels.present <= earlier.labels.present).all()
+        truth = truth.replace(labels=earlier.labels)
+        tally, rounds = earlier.replay(data.source, truth, earlier.rounds_used), earlier.rounds_used
+        status = jnp.where(same_classes, status, int(Status.BAD_LABELS))
+        status = jnp.where(status == int(Status.COMPLETED), earlier.status_on_resuming(), status)
+    distribution = rule.distribution(tally, truth)
+    return State(
+        tally,
+        distribution,
+        rounds,
+        status.astype(jnp.int32),
+        truth,
+        rule,
+        learner,
+        sampler,
+        key,
+        len(y),
+        None,
+    )
+
+
+def step(state: State, data: Any) -> tuple[State, Info]:
+    """One round. Once the fit has stopped, the state stays as it is and `info.alpha` is 0.
+
+    Args:
+        state: from `init` or an earlier `step`.
+        data: the features that `init` was given. Pass them prepared, or they are sorted on every call.
+    """
+    data = state.learner.prepare(data)
+    if data.rows != state.rows or data.source.shape[0] != len(state.truth.y):
+        raise ValueError("step needs the same data that init was given, prepared in the same way.")
+    after, info = _round(state.anonymous(), data.anonymous())
+    return after.replace(rows=state.rows, schema=state.schema), info
+
+
+@jax.jit
+def _round(state: State, data: Data) -> tuple[State, Info]:
+    rule, truth = state.rule, state.truth
+    key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl="threefry2x32"), state.rounds_used)
+    sample_key, learner_key = jax.random.split(key)
+
+    task = rule.task(state.tally, state.distribution.weights, truth)
+    if state.sampler is not None:
+        task = state.sampler.sample(task, truth, sample_key)
+    vote = functools.partial(rule.vote, labels=truth.labels)
+    hypothesis, votes = state.learner.train(data, task, learner_key, vote)
+    verdict = rule.weigh(votes, state.tally, state.distribution, truth)
+
+    # A round that does not count has alpha 0, which freezes the state with no copy of it.
+    running = state.status_code == int(Status.COMPLETED)
+    sound = jnp.isfinite(votes).all() & (state.tally.alpha_sum + verdict.alpha < _MAX_ALPHA_SUM)
+    alpha = jnp.where(running & sound, verdict.alpha, 0)
+    tally = rule.update(state.tally, alpha, jnp.where(sound, votes, 0), truth)
+    distribution = rule.distribution(tally, truth)
+
+    hopeless = verdict.useless & (not state.is_random)  # a random learner may have been unlucky
+    diverged = ~sound | (rule.log_loss(tally, distribution, truth) > _MAX_LOG_LOSS)
+    status = jnp.select(
+        [~running, sound & verdict.perfect, diverged, hopeless],
+        [state.status_code, int(Status.PERFECT), int(Status.DIVERGED), int(Status.NO_EDGE)],
+        int(Status.COMPLETED),
+    )
+    counts = running & ((alpha > 0) | (status == int(Status.COMPLETED)))
+    bound = jnp.exp(jnp.minimum(rule.log_bound(tally, distribution, truth), _MAX_LOG_LOSS))
+    after = state.replace(
+        tally=tally,
+        distribution=distribution,
+        rounds_used=state.rounds_used + counts,
+        status_code=status.astype(jnp.int32),
+    )
+    return after, Info(
+        jnp.where(sound, verdict.error, 1), alpha, truth.error(tally.scores), bound, hypothesis
+    )
+
+
+def round_shapes(state: State, data: Data) -> Info:
+    """The shapes of one round's record, without running it."""
+    return _round.eval_shape(state, data)[1]
+
+
+@functools.partial(jax.jit, static_argnames="length")
+def run_rounds(state: State, data: Data, length: int, count: Array | None = None) -> tuple[State, Info]:
+    """Scan over `length` rounds, for an anonymous state and data.
+
+    With a `count`, rounds past it or past a stop are skipped, so one program serves any number of
+    rounds. That is for concrete fits only: under `vmap`, a branch would copy the data for each run.
+    """
+
+    def skip() -> Info:
+        return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), round_shapes(state, data))
+
+    def one(carry: State, i: Array) -> tuple[State, Info]:
+        if count is None:
+            return _round(carry, data)
+        wanted = (i < count) & (carry.status_code == int(Status.COMPLETED))
+        return lax.cond(wanted, lambda: _round(carry, data), lambda: (carry, skip()))
+
+    return lax.scan(one, state, jnp.arange(length))

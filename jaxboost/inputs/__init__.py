@@ -1,0 +1,1 @@
+"""Users' features, labels and weights, checked and turned into arrays."""

@@ -1,0 +1,187 @@
+"""Growing one tree, a level at a time. Nodes are numbered in the order that they are made."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost.learners.nodes import Nodes
+from jaxboost.pytree import PyTree
+from jaxboost.search.data import Data
+from jaxboost.search.level import FEW_NODES, Deposit, FeatureDraw, Level, Objective, choose
+from jaxboost.search.sums import group_max, group_sum
+from jaxboost.task import Task
+
+SHALLOW = FEW_NODES.bit_length()
+"""The greatest depth at which each level is compiled for its own width."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    depth: int
+    criterion: str
+    min_rows: int
+    features: int  # how many each node may choose from
+
+
+class _Growth(PyTree):
+    nodes: Nodes
+    node: Array  # [rows]: the node that each row has reached
+    first: Any  # the first node of the level to split next
+    end: Array  # one past its last
+    depth: Any
+
+
+def grow(data: Data, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Array]:
+    """Fit a tree to `task`. Gives its nodes, and the leaf of each row.
+
+    The splits have no gradient. The leaf values have one, in the weights and the targets.
+    """
+    rows = len(task.y)
+    capacity = min(2 ** min(limits.depth + 1, 32), 2 * rows) - 1
+    widest = min(2 ** min(limits.depth - 1, 32), rows)
+    split = functools.partial(_split_level, data, jax.tree.map(lax.stop_gradient, task), limits, key)
+    # A level is written as one block, so the arrays have room for it to overhang.
+    nodes = _blank(max(capacity, 2**SHALLOW) + widest, data.words)
+    growth = _Growth(nodes, jnp.zeros(rows, jnp.int32), jnp.int32(0), jnp.int32(1), jnp.int32(0))
+    if limits.depth <= SHALLOW:
+        for depth in range(limits.depth):
+            growth = split(2**depth, growth.replace(first=2**depth - 1, depth=depth))
+    else:
+        unfinished = lambda growth: (growth.first < growth.end) & (growth.depth < limits.depth)  # noqa: E731
+        growth = lax.while_loop(unfinished, functools.partial(split, widest), growth)
+    nodes = jax.tree.map(lambda field: field[:capacity], growth.nodes)
+    return _fill_leaves(nodes, growth.node, task), growth.node
+
+
+def _blank(size: int, words: int) -> Nodes:
+    whole, real, flag = (jnp.zeros(size, dtype) for dtype in (jnp.int32, float, bool))
+    return Nodes(whole, whole, real, flag, jnp.zeros((size, words), jnp.uint32), flag, real, real, real)
+
+
+def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int, growth: _Growth) -> _Growth:
+    """Split every node of one level that can be split, and move the rows down."""
+    place = jnp.where(growth.node >= growth.first, growth.node - growth.first, width)
+    active = jnp.where(task.row_weights > 0, place, width)
+    weight = group_sum(task.row_weights[:, None], place, width)[:, 0]
+    low, span = _target_ranges(task, active, width)
+
+    # Pure nodes are left out of a wide level, so that its cost follows the nodes that remain.
+    is_open = span > 0 if width > FEW_NODES else jnp.ones(width, bool)
+    slot = (
+        jnp.cumsum(is_open, dtype=jnp.int32) - 1 if width > FEW_NODES else jnp.arange(width, dtype=jnp.int32)
+    )
+    own = jnp.minimum(place, width - 1)
+    node = jnp.where((active < width) & is_open[own], slot[own], width) if width > FEW_NODES else active
+
+    # Each node's weight is spread over the whole integer range, so a light node loses no precision.
+    budget = 2.0 ** (30 if weight.dtype == jnp.float32 else 52)
+    weights = task.weights.reshape(len(place), -1)
+    units = jnp.maximum(jnp.round(weights / weight[own][:, None] * budget), 1)
+    units = jnp.where((weights > 0) & (node < width)[:, None], units, 0)
+    y = task.y.reshape(weights.shape)
+    if task.num_classes is None:
+        y = jnp.clip((y - low[own]) / jnp.where(span > 0, span, 1)[own][:, None], 0, 1)
+    deposits, objective = _deposits(y, units, task.num_classes, limits)
+    draw = _draw_features(data.source.shape[1], limits.features, width, key, growth.depth)
+    found = data.split(Level(node, deposits, draw, slot[-1] + 1, width, objective))
+    if width > FEW_NODES:
+        found = jax.tree.map(lambda field: field[slot], found)
+
+    splits = is_open & (found.gain > -jnp.inf) & (found.tolerance > 0)
+    gain = jnp.maximum(found.gain, 0) / budget * weight
+    if task.num_classes is None:  # in units of the squared range of all targets, which cannot overflow
+        gain *= (span / _target_ranges(task, jnp.where(task.row_weights > 0, 0, 1), 1)[1][0]) ** 2 / 2
+    made = 2 * jnp.cumsum(splits, dtype=jnp.int32)
+    level = Nodes(
+        child=growth.end + made - 2,
+        feature=found.feature,
+        threshold=found.threshold,
+        categorical=jnp.zeros(width, bool)
+        if data.is_categorical is None
+        else data.is_categorical[found.feature],
+        categories=found.categories,
+        missing_left=found.missing_left,
+        gain=gain,
+        weight=weight,
+        cover=group_sum(task.sample_weights[:, None], place, width)[:, 0],
+    )
+    level = choose(splits, level, _blank(width, data.words))
+    nodes = jax.tree.map(
+        lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, growth.first, 0), growth.nodes, level
+    )
+    moved = nodes.descend(growth.node, data.cells)
+    return _Growth(nodes, moved, growth.end, growth.end + made[-1], growth.depth + 1)
+
+
+def _target_ranges(task: Task, node: Array, width: int) -> tuple[Array, Array]:
+    """Each node's least target, `[nodes, outputs]`, and its widest range of targets, `[nodes]`."""
+    y = task.y.reshape(len(node), -1).astype(float)
+    highest = jax.vmap(lambda column: group_max(column, node, width), 1, 1)
+    low = -highest(-y)
+    return low, jnp.where(task.weights.reshape(y.shape).any(0)[None], highest(y) - low, 0).max(1)
+
+
+def _deposits(
+    y: Array, units: Array, classes: int | None, limits: Limits
+) -> tuple[tuple[Deposit, ...], Objective]:
+    """The class masses that each row adds. `y` holds classes, or targets scaled to [0, 1]."""
+    rows, outputs = y.shape
+    ungrouped = jnp.zeros(rows, jnp.int32)
+    if classes is not None and outputs == 1:
+        deposits = [Deposit(y[:, 0], units.astype(int), classes)]
+    else:
+        upper = jnp.round(units * y).astype(int)
+        deposits = [Deposit(ungrouped, jnp.concatenate([units.astype(int) - upper, upper], axis=1), 1)]
+    if limits.min_rows > 1:
+        deposits.append(Deposit(ungrouped, units.any(1, keepdims=True).astype(int), 1))
+    return tuple(deposits), Objective(limits.criterion, classes or 2, outputs, limits.min_rows)
+
+
+def _draw_features(features: int, size: int, width: int, key: Array, depth: Any) -> FeatureDraw | None:
+    if size >= features:
+        return None
+    ring_key, start_key = jax.random.split(jax.random.fold_in(key, depth))
+    start = jax.random.randint(start_key, (width,), 0, features)
+    return FeatureDraw(jax.random.permutation(ring_key, features), start, size)
+
+
+def _fill_leaves(nodes: Nodes, leaf: Array, task: Task) -> Nodes:
+    """Give each leaf its weights and value, in floating point and with gradients."""
+    size, rows, classes = len(nodes.child), len(leaf), task.num_classes
+
+    def by_leaf(values: Array) -> Array:
+        return group_sum(values.reshape(rows, -1), leaf, size).reshape(size, *values.shape[1:])
+
+    if classes is None:
+        weight = by_leaf(task.weights)
+        # Sums of differences from one target keep their precision when all targets lie far from zero.
+        anchor = lax.stop_gradient(_target_ranges(task, jnp.where(task.row_weights > 0, leaf, size), size)[0])
+        anchor = jnp.where(jnp.isfinite(anchor), anchor, 0).reshape(weight.shape)
+        share = _ratio(task.weights, weight[leaf])
+        value = anchor + by_leaf(share * (task.y - anchor[leaf]))
+    else:
+        if task.y.ndim == 1:
+            masses = group_sum(task.weights[:, None], leaf * classes + task.y, size * classes).reshape(
+                size, classes
+            )
+        else:
+            masses = by_leaf(task.weights[..., None] * jax.nn.one_hot(task.y, classes))
+        weight = masses.sum(-1)
+        value = _ratio(masses, weight[..., None])
+    is_leaf = nodes.child == 0
+    return nodes.replace(
+        weight=jnp.where(is_leaf, weight.reshape(size, -1).sum(1), nodes.weight),
+        cover=jnp.where(is_leaf, by_leaf(task.sample_weights), nodes.cover),
+        value=value,
+        output_weight=weight if task.y.ndim == 2 else None,
+    )
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    """`part / whole`, or 0. Both are rescaled first, as the gradient squares a `whole` that may be tiny."""
+    unit = lax.stop_gradient(jnp.where(whole > 0, whole, 1))
+    return jnp.where(whole > 0, (part / unit) / jnp.where(whole > 0, whole / unit, 1), 0)

@@ -1,0 +1,75 @@
+"""Decision trees as weak learners. A stump is a tree of depth 1."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxboost.learners.base import Learner
+from jaxboost.learners.grow import SHALLOW, Limits, grow
+from jaxboost.learners.nodes import Nodes
+from jaxboost.pytree import static
+from jaxboost.search.criteria import CRITERIA
+from jaxboost.search.data import Data
+from jaxboost.search.prepare import with_index
+from jaxboost.sources import Source
+from jaxboost.status import require_count
+from jaxboost.task import Task, Vote
+
+
+class Tree(Learner):
+    """A CART tree, grown level by level. Every threshold is tried, unless the data was binned.
+
+    Attributes:
+        depth: the most splits from the root to a leaf, or None to grow until the leaves are pure.
+        criterion: "gini", "entropy", "error" or "exponential", or None for the rule's own.
+            `Logit` and `R2` set regression tasks, which always use the squared error.
+        min_leaf_rows: the fewest rows of positive weight that a leaf may hold.
+        feature_fraction: the share of the features, drawn anew for each node, that it may split on.
+    """
+
+    depth: int | None = static(default=1)
+    criterion: str | None = static(default=None)
+    min_leaf_rows: int = static(default=1)
+    feature_fraction: float = static(default=1.0)
+
+    def __post_init__(self) -> None:
+        if self.depth is not None:
+            require_count("depth", self.depth, 1)
+        require_count("min_leaf_rows", self.min_leaf_rows, 1)
+        if self.criterion is not None and self.criterion not in CRITERIA:
+            raise ValueError(f"criterion must be None or one of {list(CRITERIA)}; got {self.criterion!r}.")
+        if not 0 < self.feature_fraction <= 1:
+            raise ValueError(
+                f"feature_fraction must be above 0 and at most 1; got {self.feature_fraction!r}."
+            )
+
+    @property
+    def is_random(self) -> bool:
+        return self.feature_fraction < 1
+
+    def prepare(self, X: Any) -> Data:
+        return with_index(X)
+
+    def train(self, data: Data, task: Task, key: Array, vote: Vote) -> tuple[Nodes, Array]:
+        if task.num_classes is None and self.criterion is not None:
+            raise ValueError(
+                f"This rule fits trees by squared error, so criterion={self.criterion!r} must be None."
+            )
+        rows, features = data.source.shape
+        limits = Limits(
+            depth=min(self.depth or rows, rows),
+            criterion=self.criterion or task.criterion,
+            min_rows=self.min_leaf_rows,
+            features=max(1, int(self.feature_fraction * features + 1e-9)),
+        )
+        nodes, leaf = grow(data, task, limits, key)
+        return nodes, vote(nodes.value, nodes.leaf_weight)[leaf]
+
+    def votes(self, hypothesis: Nodes, source: Source, vote: Vote, per_class: bool) -> Array:
+        table = vote(hypothesis.value, hypothesis.leaf_weight)
+        if self.depth is None or self.depth > SHALLOW:
+            return table[hypothesis.leaves(source)]
+        if table.ndim == 1:
+            return hypothesis.select(table, source, self.depth)
+        return table[hypothesis.select(jnp.arange(len(table)), source, self.depth)]

@@ -1,0 +1,280 @@
+"""The fitted ensemble and its predictions."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxboost import explain, scoring
+from jaxboost.ensemble import Ensemble
+from jaxboost.inputs.labels import Labels, Truth, read_weights, read_y, require_known
+from jaxboost.inputs.schema import Encoded, Schema
+from jaxboost.learners import Learner
+from jaxboost.pytree import PyTree, array_module, eagerly, is_traced, static
+from jaxboost.records import History, Info, on_host, stopped_at, take_rounds
+from jaxboost.rules.base import NEGLIGIBLE, Rule, Tally
+from jaxboost.sampling import Sampler
+from jaxboost.sources import Source
+from jaxboost.state import Progress, State
+from jaxboost.status import Status, is_usable, require, require_count
+
+
+class Model(Progress, PyTree):
+    """A fitted ensemble: a plain pytree.
+
+    `jax.vmap` of `fit` gives a batch of models. `models[i]` is one of them, and every prediction
+    method of the batch gives its results with the batch's axes first.
+
+    If traced input was bad, `status` says so, scores are NaN, and `predict` gives NaN or the least
+    integer (the greatest, if unsigned). Such a model raises when it is used outside a trace.
+
+    Attributes:
+        hypotheses: the weak hypotheses, stacked on a leading `[rounds]` axis; `Nodes` for trees.
+        history: the error, alpha, training error and bound of each round.
+        rounds_used: the number of rounds before the fit ended.
+    """
+
+    hypotheses: Any
+    history: History
+    rounds_used: Array
+    status_code: Array
+    labels: Labels
+    rule: Rule
+    learner: Learner
+    sampler: Sampler | None
+    key: Array
+    schema: Schema = static()
+
+    @classmethod
+    def from_steps(cls, state: State, infos: Info) -> "Model":
+        """The model of a hand-written loop, from its last state and all its infos, stacked as by `lax.scan`."""
+        if state.status_code.ndim:
+            return jax.vmap(cls.from_steps)(state, infos)
+        xp = array_module(state, infos)
+        used, status, labels, *settings = on_host(
+            (
+                state.rounds_used,
+                state.status_code,
+                state.truth.labels,
+                state.rule,
+                state.learner,
+                state.sampler,
+                state.key,
+            )
+        )
+        if xp is np and used > len(infos.alpha):
+            raise ValueError(f"The state has run {used} rounds, but infos holds only {len(infos.alpha)}.")
+        infos = stopped_at(infos, used, len(infos.alpha))
+        never_lucky = (status == int(Status.COMPLETED)) & (infos.alpha.sum() <= NEGLIGIBLE) & state.is_random
+        status = xp.where(never_lucky, np.int32(Status.NO_EDGE), status)
+        history = History(infos.error, infos.alpha, infos.train_error, infos.bound)
+        schema = state.schema or Schema(0)
+        return _placed(cls(infos.hypothesis, history, used, status, labels, *settings, schema=schema))
+
+    @property
+    def classes(self) -> Array:
+        """The labels, in the order of the class axis."""
+        return self.labels.classes
+
+    @property
+    def rounds(self) -> int:
+        """The length of the round axis: the number of rounds that were asked for."""
+        return self.history.alpha.shape[-1]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The axes that `jax.vmap` added; empty for one model."""
+        return self.status_code.shape
+
+    def __getitem__(self, index: Any) -> Self:
+        if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):
+            raise IndexError("Only the axes of a batch can be indexed. For the first rounds, use truncate.")
+        return _placed(take_rounds(self, index))
+
+    def __len__(self) -> int:
+        if not self.batch_shape:
+            raise TypeError("Only a batch of models has a length. See rounds and rounds_used.")
+        return self.batch_shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def decision_function(self, X: Any) -> Array:
+        """The sum of alpha times the votes: `[rows]` for two classes, else `[rows, classes]`.
+
+        A two-class score estimates half the log-odds. Scores of more classes sum to zero.
+        For regression this is the prediction.
+        """
+        return self.map_scores(scoring.as_they_are, X)
+
+    def predict(self, X: Any) -> Array:
+        """`[rows]` labels as given in `y`, `[rows, labels]` for multi-label data, or regression targets.
+
+        Under a trace, boolean labels come as int8, which has room for the mark of a bad fit.
+        """
+        widen = is_traced(self.status_code) and self.classes.dtype == bool
+        return self.map_scores(scoring.small_integer_labels if widen else scoring.labels, X)
+
+    def predict_proba(self, X: Any) -> Array:
+        """`[rows, classes]` probabilities, `sigmoid(2 F)` for two; for multi-label data, each label's own."""
+        self._require_classifier("predict_proba")
+        return self.map_scores(scoring.probabilities, X)
+
+    def staged_decision_function(self, X: Any) -> Array:
+        """`decision_function` after each round: `[rounds, rows, ...]`."""
+        return self.apply(scoring.staged_scores, self.read(X))
+
+    def staged_predict(self, X: Any) -> Array:
+        """`predict` after each round: `[rounds, rows, ...]`."""
+        return self.apply(scoring.staged_labels, self.read(X))
+
+    def staged_error(self, X: Any, y: Any, weights: Any = None) -> Array:
+        """`[rounds]`: the weighted share of wrong predictions after each round, or 1 - R^2 for regression."""
+        return self.apply(scoring.staged_error, *self._read_rows(X, y, weights))
+
+    def margins(self, X: Any, y: Any) -> Array:
+        """`[rows]`: the true class's lead over the best other, as a share of the most it could be.
+
+        It lies in [-1, 1], and is positive where the model is right (Schapire, Freund, Bartlett and
+        Lee, 1998). Multi-label data has one for each label.
+        """
+        self._require_classifier("margins")
+        return self.apply(scoring.margins, *self._read_rows(X, y, None))
+
+    def weights_at(self, X: Any, y: Any, t: Any, weights: Any = None) -> Array:
+        """`[rows]`: the training distribution after `t` rounds. Give the sample `weights` of the fit again."""
+        if not is_traced(t):
+            require_count("t", t, 0, self.rounds)
+        return self.apply(scoring.weights_at, *self._read_rows(X, y, weights), t)
+
+    def suspects(self, X: Any, y: Any) -> Array:
+        """`[rows]` row numbers of the training data, from the most likely to be mislabelled to the least.
+
+        Rows are ranked by their margin averaged over the rounds. Late rounds can learn a wrong
+        label, but only after the early ones have voted against it.
+        """
+        self._require_classifier("suspects")
+        return self.apply(scoring.suspects, *self._read_rows(X, y, None))
+
+    def contributions(self, X: Any) -> Array:
+        """Exact Shapley values of the scores: `[rows, features + 1, ...]`, with the base value last.
+
+        They are relative to the weighted training rows. See `jaxboost.explain.contributions`.
+        """
+        return explain.contributions(self, X)
+
+    def feature_importances(self) -> Array:
+        """`[features]`: the alpha-weighted mean of each tree's shares of its gain."""
+        return explain.feature_importances(self)
+
+    def describe(self, rounds: int | None = None) -> str:
+        """A listing of the first `rounds` trees, by default all, with the features' names."""
+        return explain.describe(self, rounds)
+
+    def __repr__(self) -> str:
+        return explain.summary(self)
+
+    def truncate(self, t: int) -> Self:
+        """The model after its first `t` rounds."""
+        require_count("t", t, 0, self.rounds)
+        xp, first = array_module(self), (slice(None),) * len(self.batch_shape) + (slice(t),)
+        hypotheses, history = take_rounds((self.hypotheses, self.history), first)
+        used, status = xp.asarray(self.rounds_used), xp.asarray(self.status_code)
+        status = xp.where((t < used) & is_usable(status), np.int32(Status.COMPLETED), status)
+        cut = self.replace(
+            hypotheses=hypotheses,
+            history=history,
+            rounds_used=xp.minimum(used, np.int32(t)),
+            status_code=status,
+        )
+        return _placed(cut)
+
+    def encode(self, X: Any) -> Encoded:
+        """`X` converted on the host, for passing a frame, or columns that float32 would flatten, into `jit`."""
+        return Encoded(self.schema.read(X), self.schema)
+
+    # The methods below are for the rest of the library.
+
+    @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble(self.hypotheses, self.history.alpha, self.rule, self.learner, self.labels)
+
+    @property
+    def infos(self) -> Info:
+        history = self.history
+        return Info(history.error, history.alpha, history.train_error, history.bound, self.hypotheses)
+
+    def anonymous(self) -> Self:
+        """The model without what compiled code need not know; see `Data.anonymous`."""
+        return self.replace(schema=Schema(0))
+
+    def with_rounds(self, infos: Info, used: Any, status: Any, validation_error: Any = None) -> Self:
+        """The same model with other records."""
+        history = History(infos.error, infos.alpha, infos.train_error, infos.bound, validation_error)
+        return _placed(
+            self.replace(hypotheses=infos.hypothesis, history=history, rounds_used=used, status_code=status)
+        )
+
+    def replay(self, source: Source, truth: Truth, t: Any) -> Tally:
+        """The tally after `t` rounds."""
+        return scoring.replay(self.ensemble, source, truth, t)
+
+    def status_on_resuming(self) -> Array:
+        """The status that a longer fit would have had here."""
+        temporary = self.status_code == int(Status.EARLY_STOPPED)
+        temporary |= (self.status_code == int(Status.NO_EDGE)) & self.is_random
+        return jnp.where(temporary, int(Status.COMPLETED), self.status_code)
+
+    def require_usable(self) -> None:
+        """Raise if the model is known to come from bad input."""
+        if not is_traced(self.status_code):
+            worst = Status(int(np.asarray(self.status_code).max(initial=0)))
+            require(is_usable(worst), f"This model was fitted on bad input ({worst.name}). {worst.advice}")
+
+    def map_scores(self, finish: scoring.Finish, X: Any) -> Array:
+        """`finish` of the scores of `X`."""
+        source = self.read(X)
+        if is_traced(self, source) or self.batch_shape or self.labels.kind == "regression":
+            return self.apply(scoring.finished(finish), source)
+        with eagerly():
+            return scoring.in_chunks(self._chunks, source, finish)
+
+    @functools.cached_property
+    def _chunks(self) -> list[Ensemble]:
+        return scoring.split_rounds(self.ensemble, int(self.rounds_used))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_chunks"}
+
+    def _require_classifier(self, method: str) -> None:
+        require(
+            self.labels.kind != "regression", f"{method} needs a classifier, and this is a regression model."
+        )
+
+    def read(self, X: Any) -> Source:
+        """`X`, checked and converted, for a model that is usable."""
+        self.require_usable()
+        return self.schema.read(X)
+
+    def _read_rows(self, X: Any, y: Any, weights: Any) -> tuple[Source, Any, Any]:
+        source = self.read(X)
+        y = read_y(y, source.shape[0], self.labels.kind == "regression")
+        self.labels.check_shape(y)
+        require_known(y, self.classes)
+        return source, y, read_weights(weights, source.shape[0])
+
+    def apply(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        """Compile and call `function(ensemble, *arguments)` for this model, or each of a batch."""
+        return scoring.for_each_model(function, self.ensemble, self.status_code, *arguments)
+
+
+def _placed(model: Any) -> Any:
+    """NumPy leaves as JAX arrays."""
+    return model if is_traced(model) else jax.device_put(model)

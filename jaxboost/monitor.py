@@ -1,0 +1,104 @@
+"""Watching over a long concrete fit: its progress bar and its checkpoint file."""
+
+import dataclasses
+import hashlib
+import os
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxboost.model import Model
+from jaxboost.records import Info
+from jaxboost.search.data import Data
+from jaxboost.state import State
+
+_QUIET_SECONDS = 1.0
+CHECKPOINT_SECONDS = 30.0
+
+
+class ProgressBar:
+    """A tqdm bar that appears only once a fit turns out to be long."""
+
+    def __init__(self, total: int, wanted: bool | None) -> None:
+        self._total, self._wanted = total, wanted
+        self._due = time.perf_counter() + (0 if wanted else _QUIET_SECONDS)
+        self._bar: Any = None
+
+    def show(self, done: int, latest: Info) -> None:
+        if self._wanted is False or time.perf_counter() < self._due:
+            return
+        if self._bar is None:
+            if done == self._total and not self._wanted:
+                return
+            from tqdm.auto import tqdm
+
+            # With disable=None, tqdm shows itself in a terminal or notebook, and not in a log.
+            disable = False if self._wanted else None
+            self._bar = tqdm(total=self._total, initial=done, unit="round", disable=disable)
+        counted = np.flatnonzero(latest.alpha)
+        if len(counted):
+            self._bar.set_postfix_str(f"train error {latest.train_error[counted[-1]]:.4f}", refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@dataclasses.dataclass
+class Checkpoint:
+    """A model file that also records which fit it belongs to."""
+
+    path: Path
+    fingerprint: str
+    saved_at: float
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], start: State, data: Data) -> "Checkpoint":
+        from jaxboost import storage
+
+        if jax.process_count() > 1:
+            raise ValueError("checkpoint= needs a single process. With several, use jb.save and resume=.")
+        storage.require_storable(start.learner, start.rule, start.sampler)
+        if not Path(path).parent.is_dir():
+            raise ValueError(f"checkpoint is in {Path(path).parent}, which is not a folder.")
+        settings = start.rule, start.learner, start.sampler
+        digest = hashlib.sha256(repr((jax.tree.map(lambda _: 0, settings), start.schema)).encode())
+        bins = getattr(data.numeric, "highest", None)
+        for leaf in jax.tree.leaves(
+            (start.truth.y, start.truth.weights, start.truth.labels, start.key, settings, bins)
+        ):
+            digest.update(np.ascontiguousarray(leaf))
+        digest.update(np.ascontiguousarray(start.rounds_used))
+        for leaf in jax.tree.leaves(data.source):  # the same bytes, however a matrix is divided into arrays
+            digest.update(np.ascontiguousarray(leaf))
+        return cls(Path(path), digest.hexdigest(), time.perf_counter())
+
+    def load(self) -> Model | None:
+        """The model that an earlier call of the same fit saved, if there is one."""
+        from jaxboost import storage
+
+        if not self.path.exists():
+            return None
+        model, note = storage.load_with_note(self.path)
+        if note != self.fingerprint:
+            raise ValueError(
+                f"{self.path} is not a checkpoint of this fit: the data, weights, key or settings differ. "
+                "It was left as it is. Choose another path, or delete it."
+            )
+        return model
+
+    def is_due(self) -> bool:
+        return time.perf_counter() - self.saved_at >= CHECKPOINT_SECONDS
+
+    def save(self, model: Model) -> None:
+        from jaxboost import storage
+
+        storage.save(model, self.path, note=self.fingerprint)
+        self.saved_at = time.perf_counter()

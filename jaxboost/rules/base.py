@@ -1,0 +1,155 @@
+"""What all rules share: weights from margins, and the weighted error."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost.inputs.labels import LEAST_WEIGHT, Kind, Labels, Truth
+from jaxboost.pytree import PyTree
+from jaxboost.settings import Settings, positive
+from jaxboost.task import Task
+
+NEGLIGIBLE = 1e-6
+"""An edge, vote or difference in probability that rounding alone could cause."""
+
+_MAX_EXPONENT = 85.0
+
+
+class Tally(PyTree):
+    """The ensemble so far, on the training rows."""
+
+    scores: Array  # the sum of alpha * votes
+    margins: Array  # [rows], or [rows, outputs] if each class is its own problem
+    alpha_sum: Array
+
+
+class Distribution(PyTree):
+    """The weights that a tally calls for."""
+
+    weights: Array  # shaped like the margins, summing to 1
+    log_total: Array  # the logarithm of their sum before it was made 1
+
+
+class Verdict(PyTree):
+    """A rule's judgement of one weak hypothesis."""
+
+    alpha: Array
+    error: Array
+    perfect: Array  # the fit can end here
+    useless: Array  # no better than chance; its alpha is then zero, unless the rule keeps it anyway
+
+
+class Rule(Settings):
+    """A boosting algorithm. The defaults are those of confidence-rated boosting, whose votes carry
+    their own size (Schapire and Singer, 1999, "Improved boosting algorithms using confidence-rated
+    predictions").
+
+    Attributes:
+        learning_rate: multiplies every alpha.
+    """
+
+    learning_rate: float = positive(1.0)
+
+    kinds: ClassVar[tuple[Kind, ...]] = ("classes",)
+    criterion: ClassVar[str] = "gini"
+    per_class: ClassVar[bool] = False  # whether each class is a two-class problem of its own
+
+    def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
+        """Votes, in the shape of scores, from a learner's estimates and the weight behind them."""
+        raise NotImplementedError
+
+    def task(self, tally: Tally, weights: Array, truth: Truth) -> Task:
+        """The problem for the next weak learner."""
+        if weights.ndim == 2:
+            return Task((truth.signs > 0).astype(jnp.int32), weights, truth.weights, 2, self.criterion)
+        return Task(truth.y, weights, truth.weights, truth.labels.outputs, self.criterion)
+
+    def losses(self, votes: Array, truth: Truth) -> Array:
+        """How wrong each vote is, from 0 to 1, in the shape of the margins."""
+        if self._by_class(truth):
+            return ((votes > 0) != (truth.signs > 0)).astype(float)
+        return (truth.labels.decide(votes) != truth.y).astype(float)
+
+    def weigh(self, votes: Array, tally: Tally, distribution: Distribution, truth: Truth) -> Verdict:
+        """Judge a hypothesis by its votes on all training rows."""
+        error = (distribution.weights * self.losses(votes, truth)).sum()
+        alpha = jnp.asarray(self.learning_rate, float)
+        # A sure learner need not outvote the others at once, so go on until the ensemble is right too.
+        perfect = (error == 0) & (truth.error(tally.scores + alpha * votes) == 0)
+        useless = (distribution.weights * _magnitude(votes, distribution.weights)).sum() < NEGLIGIBLE
+        return Verdict(jnp.where(useless & ~perfect, 0, alpha), error, perfect, useless)
+
+    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
+        """The margins after a round that brought the ensemble to `scores`."""
+        return truth.signs * scores
+
+    def log_weights(self, margins: Array) -> Array:
+        """The logarithm of the factor on each sample weight."""
+        return -margins
+
+    def log_bound(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
+        """The logarithm of the bound on the training error: the product of the weight normalisers."""
+        return distribution.log_total
+
+    def log_loss(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
+        """The logarithm of the loss that the rule lowers. If it soars, the fit has diverged."""
+        return self.log_bound(tally, distribution, truth)
+
+    def logit_scale(self, labels: Labels) -> Array | float:
+        """The `c` for which `softmax(c * scores)` estimates the class probabilities."""
+        return jnp.where(labels.count == 2, 1.0, 2.0)
+
+    def start(self, truth: Truth) -> Tally:
+        """The tally of an empty ensemble."""
+        scores = jnp.zeros((len(truth.y), *truth.labels.score_shape), float)
+        margins = scores if self._by_class(truth) else jnp.zeros(len(scores), float)
+        return self.update(Tally(scores, margins, jnp.zeros((), float)), jnp.zeros((), float), scores, truth)
+
+    def update(self, tally: Tally, alpha: Array, votes: Array, truth: Truth) -> Tally:
+        """Add one hypothesis to the ensemble."""
+        scores = tally.scores + alpha * votes
+        return Tally(scores, self.margins(tally, alpha, votes, scores, truth), tally.alpha_sum + alpha)
+
+    def distribution(self, tally: Tally, truth: Truth) -> Distribution:
+        """Weights come afresh from the margins in each round, so a row that underflowed can return."""
+        weights, log_total, counted = weigh_rows(self.log_weights(tally.margins), truth)
+        # A weight of exactly zero would mean that the row is absent.
+        return Distribution(weights + jnp.where(counted, LEAST_WEIGHT, 0), log_total)
+
+    def _by_class(self, truth: Truth) -> bool:
+        return self.per_class and not truth.labels.binary
+
+
+def weigh_rows(exponents: Array, truth: Truth, factor: Array | float = 1.0) -> tuple[Array, Array, Array]:
+    """Normalise `factor * sample weight * exp(exponents)` without overflow or underflow.
+
+    The sample weights multiply rather than join the exponents, so they have a gradient at zero.
+
+    Returns:
+        The normalised terms, the logarithm of their sum, and which of them are truly above zero.
+    """
+    weights, log_weights = truth.weights, truth.log_weights
+    if exponents.ndim == 2:
+        share = truth.labels.present / truth.labels.present.sum()
+        weights, log_weights = weights[:, None] * share[None], log_weights[:, None]
+    counted = (weights > 0) & (factor > 0)
+    shift = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
+    shift = jnp.where(shift > -jnp.inf, shift, 0)
+    terms = weights * factor * jnp.exp(jnp.minimum(exponents - shift, _MAX_EXPONENT))
+    total = terms.sum()
+    # Beyond 1 / eps, a margin swallows the sample weight's logarithm, and every term can underflow.
+    safe = jnp.where(total > 0, total, 1)
+    return terms / safe, jnp.where(counted.any(), jnp.log(safe) + shift, -jnp.inf), counted
+
+
+def _magnitude(votes: Array, like: Array) -> Array:
+    return jnp.abs(votes) if votes.ndim == like.ndim else jnp.abs(votes).max(-1)
+
+
+def heaviest_class(estimate: Array, labels: Labels) -> Array:
+    """One-hot `[..., classes]`: the present class of the highest estimate, the first of any that tie."""
+    estimate = jnp.where(jnp.broadcast_to(labels.present, estimate.shape), estimate, -jnp.inf)
+    tied = estimate >= estimate.max(-1, keepdims=True) - NEGLIGIBLE
+    return jnp.where(tied.any(-1, keepdims=True), jax.nn.one_hot(tied.argmax(-1), labels.outputs), jnp.nan)

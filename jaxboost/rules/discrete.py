@@ -1,0 +1,77 @@
+"""Rules whose weak hypotheses vote for one class, with one weight alpha for each round."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxboost.inputs.labels import Labels, Truth
+from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, Tally, Verdict, heaviest_class, weigh_rows
+
+
+class Discrete(Rule):
+    """Discrete AdaBoost, and SAMME for more than two classes.
+
+    With weighted error `e` and `K` classes, `alpha = learning_rate / 2 * (ln((1 - e) / e) + ln(K - 1))`.
+    The weights of wrong rows are multiplied by `exp(alpha)`, and of right ones by `exp(-alpha)`.
+    A hypothesis votes 1 for its class and `-1 / (K - 1)` for the others.
+
+    Freund and Schapire (1997), "A decision-theoretic generalization of on-line learning and an
+    application to boosting". Zhu, Zou, Rosset and Hastie (2009), "Multi-class AdaBoost".
+    """
+
+    def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
+        chosen = heaviest_class(estimate, labels)
+        votes = chosen - (1 - chosen) / (labels.count - 1)
+        return labels.as_scores(
+            votes if labels.binary else votes * jnp.broadcast_to(labels.present, votes.shape)
+        )
+
+    def losses(self, votes: Array, truth: Truth) -> Array:
+        return (truth.own(votes) <= 0).astype(float)
+
+    def weigh(self, votes: Array, tally: Tally, distribution: Distribution, truth: Truth) -> Verdict:
+        error, log_odds, perfect = error_and_odds(self, self.losses(votes, truth), tally, distribution, truth)
+        count = truth.labels.count
+        useless = error >= 1 - 1 / count - NEGLIGIBLE
+        alpha = jnp.where(useless, 0, self.learning_rate / 2 * (log_odds + jnp.log(count - 1)))
+        # A perfect hypothesis decides the vote if it outweighs all the others together.
+        alpha = jnp.where(perfect, tally.alpha_sum * (1 + NEGLIGIBLE) + 0.5, alpha)
+        return Verdict(alpha, error, perfect, useless)
+
+    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
+        return before.margins + alpha * (1 - 2 * self.losses(votes, truth))
+
+    def log_loss(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
+        # With more than two classes the bound may grow, while this, SAMME's own loss, falls.
+        return distribution.log_total - tally.alpha_sum * (1 - 2 / truth.labels.count)
+
+    def logit_scale(self, labels: Labels) -> Array:
+        return 2 * (labels.count - 1) / labels.count
+
+
+class Mada(Discrete):
+    """MadaBoost: `Discrete`, except that no row's weight may grow past its initial value.
+
+    A row weighs `min(1, exp(-margin))`, so mislabelled rows cannot take over. With more than two
+    classes the margin is the exponent of SAMME's loss, `2 (K - 1) / K` times the true class's score.
+
+    Domingo and Watanabe (2000), "MadaBoost: a modification of AdaBoost".
+    """
+
+    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
+        return self.logit_scale(truth.labels) * truth.own(scores)
+
+    def log_weights(self, margins: Array) -> Array:
+        return jnp.minimum(-margins, 0)
+
+
+def error_and_odds(
+    rule: Rule, losses: Array, tally: Tally, distribution: Distribution, truth: Truth
+) -> tuple[Array, Array, Array]:
+    """The weighted error `e`, `ln((1 - e) / e)`, and whether no row at all is wrong.
+
+    The error can underflow to zero while rows are still wrong, so it is summed as a logarithm.
+    """
+    log_error = weigh_rows(rule.log_weights(tally.margins), truth, losses)[1] - distribution.log_total
+    perfect = log_error == -jnp.inf
+    log_error = jnp.minimum(jnp.where(perfect, -1, log_error), -NEGLIGIBLE)
+    return jnp.where(perfect, 0, jnp.exp(log_error)), jnp.log(-jnp.expm1(log_error)) - log_error, perfect

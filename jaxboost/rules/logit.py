@@ -1,0 +1,60 @@
+"""LogitBoost."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxboost.inputs.labels import Labels, Truth
+from jaxboost.rules.base import Distribution, Rule, Tally
+from jaxboost.settings import positive
+from jaxboost.task import Task
+
+
+class Logit(Rule):
+    """LogitBoost: Newton steps on the logistic loss.
+
+    With current probabilities `p` and labels `y` of 0 or 1, each round fits the response
+    `z = (y - p) / (p (1 - p))` by least squares with weights `p (1 - p)`. The votes are
+    `(K - 1) / K` times the centred fit. One tree serves all classes. The history's bound is the
+    log loss in bits, which also bounds the training error.
+
+    Friedman, Hastie and Tibshirani (2000), "Additive logistic regression", algorithms 3 and 6.
+
+    Attributes:
+        max_response: the limit on `|z|`. The paper suggests 2 to 4.
+    """
+
+    max_response: float = positive(4.0)
+
+    per_class: ClassVar[bool] = True
+
+    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
+        """The log-odds that each answer, "this class" or "not this class", is given correctly."""
+        if truth.labels.binary:
+            return 2 * truth.signs * scores
+        scores = jnp.maximum(truth.labels.by_class(scores), jnp.finfo(scores.dtype).min / 4)
+        # For the leading class, log(1 - p) must be summed from the others, or it rounds to -inf.
+        leads = jax.nn.one_hot(scores.argmax(1), truth.labels.outputs, dtype=bool)
+        log_total = jax.nn.logsumexp(scores, axis=1, keepdims=True)
+        behind = jax.nn.logsumexp(scores, axis=1, keepdims=True, where=~leads)
+        log_rest = log_total + jnp.log1p(-jnp.exp(jnp.where(leads, -1, scores - log_total)))
+        return truth.signs * (scores - jnp.where(leads, behind, log_rest))
+
+    def log_weights(self, margins: Array) -> Array:
+        return -jnp.abs(margins) - 2 * jnp.log1p(jnp.exp(-jnp.abs(margins)))
+
+    def task(self, tally: Tally, weights: Array, truth: Truth) -> Task:
+        size = 1 + jnp.exp(jnp.minimum(-tally.margins, jnp.log(self.max_response)))
+        return Task(truth.signs * jnp.minimum(size, self.max_response), weights, truth.weights, None)
+
+    def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
+        return (labels.count - 1) / labels.count * (estimate if labels.binary else labels.centre(estimate))
+
+    def log_bound(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
+        margins = tally.margins if truth.labels.binary else truth.own(tally.margins)
+        return jnp.log((truth.weights * jax.nn.softplus(-margins)).sum() / jnp.log(2) + jnp.finfo(float).tiny)
+
+    def logit_scale(self, labels: Labels) -> float:
+        return 1.0

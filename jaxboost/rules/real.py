@@ -1,0 +1,64 @@
+"""Rules whose weak hypotheses vote with half the log-odds that they estimate."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxboost.inputs.labels import Kind, Labels, Truth
+from jaxboost.rules.base import Rule, Tally
+from jaxboost.settings import positive
+
+
+class Real(Rule):
+    """Real AdaBoost, and SAMME.R for more than two classes.
+
+    A leaf that holds weight `W_k` of class `k` votes `(K - 1) (ln(W_k + smoothing) - their mean)`.
+    For two classes that is `ln((W+ + smoothing) / (W- + smoothing)) / 2`. A row weighs
+    `exp(-F_y / (K - 1))`, where `F_y` is the score of its own class.
+
+    Friedman, Hastie and Tibshirani (2000), "Additive logistic regression", algorithm 2.
+    Zhu, Zou, Rosset and Hastie (2009), "Multi-class AdaBoost".
+
+    Attributes:
+        smoothing: a share of all the weight, added to each class so that pure leaves stay finite.
+    """
+
+    smoothing: float = positive(1e-4)
+
+    criterion: ClassVar[str] = "exponential"
+
+    def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
+        log_masses = jnp.log(estimate * weight[..., None] + self.smoothing)
+        return labels.as_scores((labels.count - 1) * labels.centre(log_masses))
+
+    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
+        return truth.own(scores) / (truth.labels.count - 1)
+
+    def logit_scale(self, labels: Labels) -> Array:
+        return 1 / (labels.count - 1)
+
+
+class MH(Rule):
+    """Real AdaBoost.MH, for many classes or for several labels on one row.
+
+    Each pair of a row and a class is a two-class example of weight `exp(-Y_k F_k)`. One tree serves
+    all classes, and each leaf votes `ln((W+ + s) / (W- + s)) / 2` for each, with `s = smoothing / K`.
+    The history's error and bound are those of the pairs (the Hamming loss).
+
+    Schapire and Singer (1999), "Improved boosting algorithms using confidence-rated predictions".
+
+    Attributes:
+        smoothing: as in `Real`.
+    """
+
+    smoothing: float = positive(1e-4)
+
+    kinds: ClassVar[tuple[Kind, ...]] = ("classes", "multilabel")
+    criterion: ClassVar[str] = "exponential"
+    per_class: ClassVar[bool] = True
+
+    def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
+        smoothing = self.smoothing if labels.binary else self.smoothing / labels.count
+        log_masses = jnp.log(estimate * weight[..., None] + smoothing)
+        return (log_masses[..., 1] - log_masses[..., 0]) / 2

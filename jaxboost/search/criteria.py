@@ -1,0 +1,126 @@
+"""Split criteria, on integer class masses with the class axis first.
+
+A criterion is an impurity that is concave in the masses, so the gain of a cut is convex in the
+masses on its left. Squared error needs no criterion of its own: scaled to [0, 1], a target is a
+soft two-class label, whose Gini gain is twice its drop in squared error.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+_MAX_UNROLLED = 32
+
+
+def add_up(terms: Array) -> Array:
+    """Sum over the first axis. A short sum is written out, so that XLA fuses it with its neighbours."""
+    if len(terms) > _MAX_UNROLLED:
+        return terms.sum(0, dtype=terms.dtype)
+    return functools.reduce(jnp.add, [terms[i] for i in range(len(terms))])
+
+
+def _real(count: Array) -> Array:
+    return count.astype(float)
+
+
+class Criterion:
+    """An impurity that is a sum of one concave `share` for each class."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        """The impurity due to a class that holds `mass` of a node's `weight`."""
+        raise NotImplementedError
+
+    def class_gain(self, mass: Array, weight: Array, total_mass: Array, total_weight: Array) -> Array:
+        """The drop in one class's share, when `mass` of it and `weight` in all go left."""
+        after = self.share(mass, weight) + self.share(total_mass - mass, total_weight - weight)
+        return self.share(total_mass, total_weight) - after
+
+    def pair_gain(self, first: Array, second: Array, total: Array) -> Array:
+        """The gain for two classes, with masses `first` and `second` on the left."""
+        return 2 * self.class_gain(first, first + second, total[0], total[0] + total[1])
+
+    def impurity(self, masses: Array) -> Array:
+        """The impurity of `[classes, ...]` masses, in units of mass."""
+        return add_up(self.share(masses, add_up(masses)[None]))
+
+    def gain(self, left: Array, total: Array) -> Array:
+        """The drop in impurity when `left` of the `total` masses go left."""
+        if len(left) == 2:
+            return self.pair_gain(left[0], left[1], total)
+        return add_up(self.class_gain(left, add_up(left)[None], total, add_up(total)[None]))
+
+    def bound(self, before: Array, step: Array, total: Array) -> Array:
+        """An upper bound on the gain of every cut from `before` to `before + step`.
+
+        A two-class gain is convex, and zero where both sides keep the node's mix. So it is
+        highest when one class's rows in the step all go left, and none of the other's.
+        With more classes, that holds for each class against the rest.
+        """
+        after = before + step
+        if len(before) == 2:
+            return jnp.maximum(
+                self.pair_gain(after[0], before[1], total), self.pair_gain(before[0], after[1], total)
+            )
+        gain: Callable[[Array, Array], Array] = functools.partial(
+            self.class_gain, total_mass=total, total_weight=add_up(total)[None]
+        )
+        alone, rest = gain(after, add_up(before)[None] + step), gain(before, add_up(after)[None] - step)
+        return add_up(jnp.maximum(alone, rest))
+
+
+class Gini(Criterion):
+    """`W * sum(p * (1 - p))` (Breiman et al., 1984)."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return _real(mass) * _real(weight - mass) / _real(jnp.maximum(weight, 1))
+
+    def class_gain(self, mass: Array, weight: Array, total_mass: Array, total_weight: Array) -> Array:
+        # One division, and no difference of nearly equal impurities.
+        left, right = _real(weight), _real(total_weight - weight)
+        imbalance = _real(mass) * right - _real(total_mass - mass) * left
+        return imbalance * imbalance / (left * right * _real(total_weight) + 1)
+
+
+class Entropy(Criterion):
+    """`-W * sum(p * ln(p))`."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return _real(mass) * jnp.log1p(_real(weight - mass) / _real(jnp.maximum(mass, 1)))
+
+    def pair_gain(self, first: Array, second: Array, total: Array) -> Array:
+        weight, total_weight = first + second, total[0] + total[1]
+        return self.class_gain(first, weight, total[0], total_weight) + self.class_gain(
+            second, weight, total[1], total_weight
+        )
+
+
+class Exponential(Criterion):
+    """`W * sum(sqrt(p * (1 - p)))`: the normaliser Z of Schapire and Singer (1999)."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return jnp.sqrt(_real(mass) * _real(weight - mass))
+
+
+class Error(Criterion):
+    """`W * (1 - max(p))`: the weighted error. It is a sum of shares only for two classes."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return _real(jnp.minimum(mass, weight - mass)) / 2
+
+    def impurity(self, masses: Array) -> Array:
+        return _real(add_up(masses) - masses.max(0))
+
+    def gain(self, left: Array, total: Array) -> Array:
+        if len(left) == 2:
+            return super().gain(left, total)
+        return _real(left.max(0) + (total - left).max(0) - total.max(0))
+
+    def bound(self, before: Array, step: Array, total: Array) -> Array:
+        if len(before) == 2:
+            return super().bound(before, step, total)
+        return _real((before + step).max(0) - total.max(0) + (total - before).max(0))
+
+
+CRITERIA = {"gini": Gini(), "entropy": Entropy(), "exponential": Exponential(), "error": Error()}

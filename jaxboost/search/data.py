@@ -1,0 +1,96 @@
+"""Prepared training data: the feature source and the indexes that search it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost.inputs.schema import Encoded
+from jaxboost.pytree import static
+from jaxboost.search.bins import Bins
+from jaxboost.search.exact import Cut, best_cuts
+from jaxboost.search.histogram import binned_split
+from jaxboost.search.level import FEW_NODES, Level, Split, better, by_windows, midpoint
+from jaxboost.search.order import Order
+from jaxboost.search.regroup import regrouped_cuts
+
+_MAX_WINDOWED_CHANNELS = 256
+"""Beyond this many nodes times channels, regrouping the rows is cheaper than a pass for each window."""
+
+
+class Data(Encoded):
+    """The result of `prepare`. It knows no labels or weights, so any number of fits can share it."""
+
+    numeric: Order | Bins | None
+    categorical: Bins | None
+    is_categorical: Array | None  # [features]
+    valid: Any  # false if traced input held a value that concrete input is refused for
+    rows: int = static()  # the source may have more: padding, which has weight zero in every fit
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.source.shape[1]
+
+    @property
+    def words(self) -> int:
+        """The number of 32-bit words in a set of categories."""
+        return 0 if self.categorical is None else -(-(self.categorical.size - 1) // 32)
+
+    def anonymous(self) -> Self:
+        """The data without what compiled code need not know, so that similar data sets share that code."""
+        return self.replace(rows=self.source.shape[0], schema=None)
+
+    def cells(self, features: Array) -> Array:
+        """For one feature of each row, a value on the same side of every split as the real one."""
+        if isinstance(self.numeric, Bins) and self.categorical is None:
+            return self.numeric.cells(features)  # contiguous bytes, where the source is strided
+        return lax.stop_gradient(self.source.cells(features)).astype(float)
+
+    def split(self, level: Level) -> Split:
+        """The best split of each node of `level`."""
+        return self.split_local(level, lambda sums: sums)
+
+    def split_local(self, level: Level, combine: Callable[[Array], Array]) -> Split:
+        """`split` for the part of the data that one device holds; `combine` adds up histograms."""
+        found = []
+        for index in jax.tree.map(lax.stop_gradient, (self.numeric, self.categorical)):
+            if isinstance(index, Order):
+                found.append(self._exact_split(index, level))
+            elif index is not None:
+                search = functools.partial(binned_split, words=self.words, combine=combine)
+                in_turn = index.plan.serial or level.width > FEW_NODES
+                found.append((_run_by_run(search) if in_turn else search)(index, level))
+        return functools.reduce(better, found)
+
+    def _exact_split(self, order: Order, level: Level) -> Split:
+        cut = best_cuts(order, level) if level.width <= FEW_NODES else _run_by_run(_wide_cuts)(order, level)
+        feature = order.feature[cut.lane]
+        # Each row is read on its own node's feature, and the rows beside a cut are in that node.
+        values = self.cells(feature[jnp.minimum(level.node, level.width - 1)])
+        saw_missing = order.missing_first[cut.lane] | jnp.isnan(values[cut.last])
+        return Split(
+            gain=cut.gain,
+            tolerance=cut.tolerance,
+            feature=feature,
+            threshold=midpoint(values[cut.low], values[cut.high]),
+            missing_left=jnp.where(saw_missing, order.missing_first[cut.lane], cut.heavier_left),
+            categories=jnp.zeros((level.width, self.words), jnp.uint32),
+        )
+
+
+def _run_by_run(search: Callable[..., Any]) -> Callable[..., Any]:
+    """Under `vmap`, search for one run after another: side by side, each would copy the index."""
+    return jax.custom_batching.sequential_vmap(search)
+
+
+def _wide_cuts(order: Order, level: Level) -> Cut:
+    def windowed() -> Cut:
+        return by_windows(functools.partial(best_cuts, order), level, FEW_NODES)
+
+    if level.width * level.channels <= _MAX_WINDOWED_CHANNELS:
+        return windowed()
+    few = level.count * level.channels <= _MAX_WINDOWED_CHANNELS
+    return lax.cond(few, windowed, lambda: regrouped_cuts(order, level))

@@ -1,0 +1,85 @@
+"""Reading a source a tile of columns at a time, on the host or on the device."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxboost.pytree import PyTree, is_traced
+from jaxboost.search.plan import Plan
+from jaxboost.sources import ALIGNMENT, Source
+
+_MAX_THREADS = 16
+
+
+class Columns(PyTree):
+    """The columns of a source, on their way into an index."""
+
+    source: Source
+
+    @property
+    def rows(self) -> int:
+        return self.source.shape[0]
+
+    @property
+    def traced(self) -> bool:
+        return is_traced(self.source)
+
+    def on_device(self, features: Array) -> Array:
+        """`[k, rows]` values in the working precision."""
+        return jax.lax.stop_gradient(self.source.columns(features)).astype(float)
+
+    def on_host(self, features: np.ndarray) -> np.ndarray:
+        """The same as a NumPy array. A stored matrix is read in place, with nothing to compile."""
+        matrix = self.source.host_view()
+        if matrix is None:
+            return np.asarray(_on_device(self, features))
+        if np.array_equal(features, np.arange(features[0], features[0] + len(features))):
+            return np.array(matrix[:, features[0] : features[-1] + 1].T, jnp.result_type(float), order="C")
+        return np.array(matrix.T[features], jnp.result_type(float), order="C")
+
+    def most_distinct(self, features: np.ndarray, plan: Plan) -> int:
+        """The greatest number of distinct values, NaN aside, that any of `features` has."""
+        if plan.serial:
+            return int(_most_distinct(np, self.on_host(features)))
+        return int(_most_distinct_on_device(self, features))
+
+
+_on_device = jax.jit(Columns.on_device)
+
+
+def _most_distinct(xp: Any, values: Any) -> Any:
+    ordered = xp.sort(values, axis=1)
+    return (ordered[:, 1:] > ordered[:, :-1]).sum(1).max() + 1
+
+
+@jax.jit
+def _most_distinct_on_device(columns: Columns, features: Array) -> Array:
+    return _most_distinct(jnp, columns.on_device(features))
+
+
+def for_each_tile(work: Callable[[slice], None], length: int, size: int) -> None:
+    """Call `work` on tiles of equal size that cover `length`, on all cores. The last tile overlaps."""
+    tiles = [slice(min(start, length - size), min(start + size, length)) for start in range(0, length, size)]
+    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def in_thread(tile: slice) -> None:
+        with jax.enable_x64(x64):  # the setting may be local to the calling thread
+            work(tile)
+
+    work(tiles[0])  # compiles whatever the others need
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        list(pool.map(in_thread, tiles[1:]))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that JAX's CPU back end can adopt without copying it."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)

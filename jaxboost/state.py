@@ -1,0 +1,59 @@
+"""What one round hands to the next."""
+
+from typing import Any, Self
+
+from jax import Array
+
+from jaxboost.inputs.labels import Truth
+from jaxboost.inputs.schema import Schema
+from jaxboost.learners import Learner
+from jaxboost.pytree import PyTree, is_traced, static
+from jaxboost.rules.base import Distribution, Rule, Tally
+from jaxboost.sampling import Sampler
+from jaxboost.status import Status
+
+
+class Progress:
+    """The properties that a state and a model share."""
+
+    status_code: Array
+    learner: Learner
+    sampler: Sampler | None
+
+    @property
+    def status(self) -> Any:
+        """Why the fit ended: a `Status`, or an array of their codes if it is traced or a batch."""
+        code = self.status_code
+        return code if is_traced(code) or code.ndim else Status(int(code))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the rounds depend on the key."""
+        return self.sampler is not None or self.learner.is_random
+
+
+class State(Progress, PyTree):
+    """A fit in progress. The features are no part of it, so a batch of states shares them."""
+
+    tally: Tally
+    distribution: Distribution
+    rounds_used: Array
+    status_code: Array  # COMPLETED for as long as the fit can go on
+    truth: Truth
+    rule: Rule
+    learner: Learner
+    sampler: Sampler | None
+    key: Array  # the key's data; a round's key is `fold_in(key, round)`
+    rows: int = static()  # without the padding
+    schema: Schema | None = static()
+
+    @property
+    def weights(self) -> Array:
+        """`[rows]`: the current distribution, summing to 1."""
+        weights = self.distribution.weights
+        by_row = weights.sum(-1) if weights.ndim > self.status_code.ndim + 1 else weights
+        return by_row[..., : self.rows]
+
+    def anonymous(self) -> Self:
+        """The state without what compiled code need not know; see `Data.anonymous`."""
+        return self.replace(rows=self.truth.weights.shape[-1], schema=None)
