@@ -48,5 +48,6 @@ __all__ = [
     "fit",
     "init",
     "prepare",
+    "static",
     "step",
 ]

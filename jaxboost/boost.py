@@ -192,9 +192,8 @@ def _round(state: State, data: Data) -> tuple[State, Info]:
         rounds_used=state.rounds_used + counts,
         status_code=status.astype(jnp.int32),
     )
-    return after, Info(
-        jnp.where(sound, verdict.error, 1), alpha, truth.error(tally.scores), bound, hypothesis
-    )
+    info = Info(jnp.where(sound, verdict.error, 1), alpha, truth.error(tally.scores), bound, hypothesis)
+    return after, data.replicated(info)
 
 
 def round_shapes(state: State, data: Data) -> Info:

@@ -19,7 +19,7 @@ from jaxboost.pytree import array_module, size_in_bytes
 from jaxboost.rules import Rule
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
-from jaxboost.search.prepare import memory_size
+from jaxboost.search.memory import memory_size
 from jaxboost.search.sums import tile_size
 from jaxboost.sources import pad_rows
 from jaxboost.state import State

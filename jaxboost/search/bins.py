@@ -28,7 +28,7 @@ class Bins(PyTree):
     @property
     def size(self) -> int:
         """The number of bins of each column."""
-        return self.highest.shape[1]
+        return self.highest.shape[-1]
 
     def cells(self, columns: Array) -> Array:
         """For one column of each row, a value on the same side of every split as the real one."""
@@ -59,7 +59,7 @@ def bin_columns(
                 column, lowest[i], highest[i] = _bin_column(np, *settings, values)
                 codes[i] = column[kept]
 
-        for_each_tile(fill, len(features), size)
+        for_each_tile(fill, len(features), size, columns.in_parallel)
         arrays = codes, lowest, highest
     else:
         arrays = _bin_on_device(columns, features, settings, size, kept.indices(columns.rows)[:2])
@@ -78,8 +78,8 @@ def _bin_on_device(
     return lax.map(one, features, batch_size=size)
 
 
-def _code_dtype(size: int) -> type:
-    return np.uint8 if size <= 2**8 else np.uint16
+def _code_dtype(size: int) -> np.dtype:
+    return np.dtype(np.uint8 if size <= 2**8 else np.uint16)
 
 
 def _bin_column(

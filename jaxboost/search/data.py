@@ -26,7 +26,7 @@ class Data(Encoded):
 
     numeric: Order | Bins | None
     categorical: Bins | None
-    is_categorical: Array | None  # [features]
+    is_categorical: Any  # [features]
     valid: Any  # false if traced input held a value that concrete input is refused for
     rows: int = static()  # the source may have more: padding, which has weight zero in every fit
 
@@ -48,6 +48,10 @@ class Data(Encoded):
         if isinstance(self.numeric, Bins) and self.categorical is None:
             return self.numeric.cells(features)  # contiguous bytes, where the source is strided
         return lax.stop_gradient(self.source.cells(features)).astype(float)
+
+    def replicated(self, tree: Any) -> Any:
+        """A round's results, held whole on every device that shares the data."""
+        return tree
 
     def split(self, level: Level) -> Split:
         """The best split of each node of `level`."""

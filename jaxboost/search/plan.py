@@ -64,6 +64,9 @@ def default_device() -> jax.Device:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def plan_for(device: jax.Device) -> Plan:
+    return CPU if device.platform == "cpu" else ACCELERATOR
+
+
 def default_plan() -> Plan:
-    """The plan for the default device."""
-    return CPU if default_device().platform == "cpu" else ACCELERATOR
+    return plan_for(default_device())

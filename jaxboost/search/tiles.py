@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ class Columns(PyTree):
     """The columns of a source, on their way into an index."""
 
     source: Source
+
+    in_parallel: ClassVar[bool] = True  # whether several threads may read at once
 
     @property
     def rows(self) -> int:
@@ -63,7 +65,7 @@ def _most_distinct_on_device(columns: Columns, features: Array) -> Array:
     return _most_distinct(jnp, columns.on_device(features))
 
 
-def for_each_tile(work: Callable[[slice], None], length: int, size: int) -> None:
+def for_each_tile(work: Callable[[slice], None], length: int, size: int, in_parallel: bool = True) -> None:
     """Call `work` on tiles of equal size that cover `length`, on all cores. The last tile overlaps."""
     tiles = [slice(min(start, length - size), min(start + size, length)) for start in range(0, length, size)]
     x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
@@ -72,9 +74,11 @@ def for_each_tile(work: Callable[[slice], None], length: int, size: int) -> None
         with jax.enable_x64(x64):  # the setting may be local to the calling thread
             work(tile)
 
-    work(tiles[0])  # compiles whatever the others need
+    # The first tile compiles whatever the others need.
+    for tile in tiles[:1] if in_parallel else tiles:
+        work(tile)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-        list(pool.map(in_thread, tiles[1:]))
+        list(pool.map(in_thread, tiles[1:] if in_parallel else []))
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -1,0 +1,106 @@
+"""Choosing the index that suits each column, and building it."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxboost.inputs.schema import Schema
+from jaxboost.pytree import is_traced
+from jaxboost.search.bins import Bins, bin_columns
+from jaxboost.search.memory import require_memory
+from jaxboost.search.order import Order, row_dtype, sort_columns
+from jaxboost.search.plan import Plan
+from jaxboost.search.tiles import Columns
+from jaxboost.sources import Matrix, Source, Sparse
+
+_MAX_EXACT_BINS = 256
+_MIN_ROWS_FOR_EXACT_BINS = 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Which columns go into which index."""
+
+    numeric: np.ndarray
+    incomplete: np.ndarray  # the numeric columns that may hold NaN
+    categorical: np.ndarray
+    categories: int
+    bins: int | None
+    may_bin_exactly: bool
+    plan: Plan
+
+    @classmethod
+    def of(cls, source: Source, schema: Schema, max_bins: int | None, plan: Plan) -> "Recipe":
+        categorical = np.array(schema.categorical, np.int32)
+        numeric = np.setdiff1d(np.arange(schema.width, dtype=np.int32), categorical)
+        incomplete = np.intersect1d(numeric, _incomplete_columns(source))
+        stored = isinstance(source, Matrix | Sparse) and not is_traced(source)
+        may_bin_exactly = max_bins is None and stored and source.shape[0] >= _MIN_ROWS_FOR_EXACT_BINS
+        return cls(numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, plan)
+
+    def require_memory(self, rows: int, devices: int = 1) -> None:
+        """Refuse to build indexes that cannot fit."""
+        lanes = len(self.numeric) + (len(self.incomplete) if self.bins is None else 0)
+        per_cell = row_dtype(rows).itemsize + 1 / 8 if self.bins is None else 1 + (self.bins > 255)
+        require_memory(
+            int(rows * (lanes * per_cell + len(self.categorical) * 2) / devices),
+            f"The index of {rows:,} rows x {len(self.numeric) + len(self.categorical):,} features",
+            "Use fewer rows or features (a Haar bank takes a stride or a subset), max_bins=255, or a mesh.",
+        )
+
+    def categorical_mask(self, width: int) -> np.ndarray | None:
+        return np.isin(np.arange(width), self.categorical) if len(self.categorical) else None
+
+    def build(self, columns: Columns, kept: slice = slice(None)) -> tuple[Order | Bins | None, Bins | None]:
+        """The numeric and the categorical index, of the rows in `kept`."""
+        numeric = self._numeric_index(columns, kept) if len(self.numeric) else None
+        if not len(self.categorical):
+            return numeric, None
+        return numeric, bin_columns(columns, self.categorical, self.categories, True, True, self.plan, kept)
+
+    def _numeric_index(self, columns: Columns, kept: slice) -> Order | Bins:
+        has_missing = len(self.incomplete) > 0
+        bins = self.bins
+        if self.may_bin_exactly:
+            bins = _exact_bins(columns, self.numeric, self.plan)
+        if bins is None:
+            return sort_columns(columns, self.numeric, self.incomplete, self.plan)
+        return bin_columns(columns, self.numeric, bins, has_missing, False, self.plan, kept)
+
+
+def _exact_bins(columns: Columns, features: np.ndarray, plan: Plan) -> int | None:
+    """A number of bins that gives every distinct value its own, if a small one does.
+
+    Histograms are then exact, and their cost does not grow with the classes or the nodes.
+    """
+    most, size = 2, max(1, min(len(features), 2**20 // columns.rows))
+    for start in range(0, len(features), size):
+        tile = features[min(start, len(features) - size) :][:size]
+        most = max(most, columns.most_distinct(tile, plan))
+        if most > _MAX_EXACT_BINS:
+            return None
+    return 1 << (most - 1).bit_length()
+
+
+def _incomplete_columns(source: Source) -> np.ndarray:
+    """The columns that hold NaN; all of them if that cannot be known."""
+    if isinstance(source, Matrix | Sparse) and is_traced(source):
+        return np.arange(source.shape[1] if jnp.issubdtype(source.values.dtype, jnp.floating) else 0)
+    if isinstance(source, Sparse):
+        return (
+            np.searchsorted(np.asarray(source.starts), np.flatnonzero(np.isnan(source.values)), side="right")
+            - 1
+        )
+    if not isinstance(source, Matrix):
+        return np.arange(0)
+    if isinstance(source.values, np.ndarray):
+        return np.flatnonzero(np.isnan(source.values.max(0)))
+    return np.flatnonzero(_holds_nan(source.values).addressable_data(0))
+
+
+@jax.jit
+def _holds_nan(values: Array) -> Array:
+    return jnp.isnan(values).any(0)
