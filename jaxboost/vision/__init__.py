@@ -2,5 +2,6 @@
 
 from jaxboost.vision.cascade import Cascade
 from jaxboost.vision.haar import HaarBank, haar_bank
+from jaxboost.vision.training import train_cascade
 
-__all__ = ["Cascade", "HaarBank", "haar_bank"]
+__all__ = ["Cascade", "HaarBank", "haar_bank", "train_cascade"]

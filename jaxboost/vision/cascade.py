@@ -3,13 +3,15 @@
 import functools
 import math
 import os
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from jaxboost.pytree import PyTree, static
+from jaxboost.status import require, require_count
 from jaxboost.vision import detect, integral, opencv, scan
-from jaxboost.vision.images import grey_image, grey_patches, is_one_image
+from jaxboost.vision.images import grey_image, grey_images, grey_patches, is_one_image
 
 _PATCH_PIXELS_AT_ONCE = 1 << 21
 _DTYPES = {
@@ -85,18 +87,14 @@ class Cascade(PyTree):
             raise ValueError(
                 f"scale_factor must be from {detect.MIN_SCALE_FACTOR} to 100, not {scale_factor}."
             )
-        if not isinstance(min_neighbors, int | np.integer) or min_neighbors < 0:
-            raise ValueError(f"min_neighbors must be a whole number of at least 0, not {min_neighbors!r}.")
+        require_count("min_neighbors", min_neighbors, 0)
         smallest, largest = _size_limit(min_size, "min_size", 0), _size_limit(max_size, "max_size", math.inf)
         if np.greater(smallest, largest).any():
             raise ValueError(f"min_size {min_size} is larger than max_size {max_size}.")
         if len(self) == 0:
             raise ValueError("This cascade has no stages, so it would accept every window.")
         single = is_one_image(images)
-        if single:
-            greys = [grey_image(images, "image")]
-        else:
-            greys = [grey_image(image, f"images[{index}]") for index, image in enumerate(images)]
+        greys = [grey_image(images, "image")] if single else grey_images(images, "images")
         search = detect.Search(self.window, float(scale_factor), smallest, largest)
         found = detect.detect(self, greys, search, min_neighbors)
         results = [(boxes, scores) if return_scores else boxes for boxes, scores in found]
@@ -118,13 +116,35 @@ class Cascade(PyTree):
 
     def truncate(self, stages: int) -> Self:
         """The first `stages` stages: a detector that finds more objects, and more that are not there."""
-        if not 0 <= stages <= len(self):
-            raise ValueError(f"stages must be from 0 to {len(self)}, not {stages}.")
+        require_count("stages", stages, 0, len(self))
         trees = sum(self.stage_sizes[:stages])
         kept = {
             name: getattr(self, name)[: stages if name == "stage_thresholds" else trees] for name in _DTYPES
         }
         return self.replace(**kept, stage_sizes=self.stage_sizes[:stages])
+
+    @classmethod
+    def empty(cls, window: tuple[int, int]) -> Self:
+        """The cascade of no stages, which accepts every window that is not flat."""
+        shapes = _shapes(stages=0, trees=0, nodes=1)
+        return cls(
+            **{name: np.zeros(shapes[name], _DTYPES[name]) for name in _DTYPES}, window=window, stage_sizes=()
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The stages of several cascades of one window, one after another."""
+        require(len({part.window for part in parts}) == 1, "Only cascades of one window size can be joined.")
+        nodes = max(part.tilted.shape[1] for part in parts)
+
+        def padded(values: np.ndarray) -> np.ndarray:
+            return np.pad(
+                values, [(0, nodes - size if axis == 1 else 0) for axis, size in enumerate(values.shape)]
+            )
+
+        arrays = {name: np.concatenate([padded(getattr(part, name)) for part in parts]) for name in _DTYPES}
+        sizes = tuple(size for part in parts for size in part.stage_sizes)
+        return cls(**arrays, window=parts[0].window, stage_sizes=sizes)
 
     def to_opencv(self, path: str | os.PathLike) -> None:
         """Write an XML file that `cv2.CascadeClassifier` loads. The file is replaced atomically."""
@@ -158,14 +178,16 @@ class Cascade(PyTree):
         own = self.replace(
             **{name: np.asarray(getattr(self, name), dtype) for name, dtype in _DTYPES.items()}
         )
-        nodes = (sum(own.stage_sizes), *own.tilted.shape[1:2])
-        shapes = [(len(own),), (*nodes, 3, 5), nodes, nodes, (*nodes, 2), (*nodes, 2)]
-        if [getattr(own, name).shape for name in _DTYPES] != shapes or min(own.stage_sizes, default=1) < 1:
-            raise ValueError("The cascade's arrays do not match its stage_sizes.")
-        if len(nodes) != 2 or not 1 <= nodes[1] <= opencv.MAX_NODES:
-            raise ValueError(f"A tree must have from 1 to {opencv.MAX_NODES} splits.")
+        nodes = own.tilted.shape[-1] if own.tilted.ndim else 0
+        require_count("The number of splits in a tree", nodes, 1, opencv.MAX_NODES)
+        shapes = {name: getattr(own, name).shape for name in _DTYPES}
+        consistent = shapes == _shapes(len(own), sum(own.stage_sizes), nodes)
+        require(
+            consistent and min(own.stage_sizes, default=1) > 0,
+            "The cascade's arrays do not match its stage_sizes.",
+        )
 
-        def require(holds: np.ndarray, fault: str) -> None:
+        def check_trees(holds: np.ndarray, fault: str) -> None:
             if not holds.all():
                 tree = np.argwhere(~holds)[0, 0]
                 stage = int(np.searchsorted(np.cumsum(own.stage_sizes), tree, side="right"))
@@ -174,17 +196,23 @@ class Cascade(PyTree):
         rects = own.rects.astype(np.int64)
         y, x, _ = integral.corner_terms(rects, own.tilted)
         height, width = own.window
-        require((y >= 0) & (y <= height) & (x >= 0) & (x <= width), "a rectangle outside the window")
-        require(rects[..., 2:4] >= 0, "a rectangle of negative size")
+        check_trees((y >= 0) & (y <= height) & (x >= 0) & (x <= width), "a rectangle outside the window")
+        check_trees(rects[..., 2:4] >= 0, "a rectangle of negative size")
         pixels = np.abs(rects[..., 2:].prod(axis=-1)).sum(axis=-1) * (1 + own.tilted)
-        require(255 * pixels < 2**31, "rectangle weights so large that sums overflow")
-        require(np.isfinite(own.thresholds), "a threshold that is not finite")
-        require(np.abs(own.votes) < 1e30, "a vote that is not finite")
-        later = (np.arange(nodes[1])[:, None] < own.children) & (own.children < nodes[1])
-        require((own.children == 0) | later, "a child that is not one of its later nodes")
-        if not (np.abs(own.stage_thresholds) < 1e30).all():
-            raise ValueError("A stage threshold is not finite.")
+        check_trees(255 * pixels < 2**31, "rectangle weights so large that sums overflow")
+        check_trees(np.isfinite(own.thresholds), "a threshold that is not finite")
+        check_trees(np.abs(own.votes) < 1e30, "a vote that is not finite")
+        later = (np.arange(nodes)[:, None] < own.children) & (own.children < nodes)
+        check_trees((own.children == 0) | later, "a child that is not one of its later nodes")
+        require(np.abs(own.stage_thresholds) < 1e30, "A stage threshold is not finite.")
         return own
+
+
+def _shapes(stages: int, trees: int, nodes: int) -> dict[str, tuple[int, ...]]:
+    splits = trees, nodes
+    return dict(
+        zip(_DTYPES, [(stages,), (*splits, 3, 5), splits, splits, (*splits, 2), (*splits, 2)], strict=True)
+    )
 
 
 def _size_limit(size: int | tuple[int, int] | None, name: str, default: float) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxboost.pytree import PyTree, is_traced, static
 from jaxboost.sources import Source
+from jaxboost.status import require_count
 from jaxboost.vision.images import grey_patches
 from jaxboost.vision.integral import check_window, corner_terms, patch_pixels, upright_integral, window_scales
 
@@ -121,7 +122,11 @@ def _integrate(patches: Array) -> tuple[Array, Array]:
 
 
 def haar_bank(
-    shape: tuple[int, int], *, stride: int = 1, max_features: int | None = None, key: Array | None = None
+    shape: tuple[int, int],
+    *,
+    stride: int = 1,
+    max_features: int | None = None,
+    key: Array | int | None = None,
 ) -> HaarBank:
     """The five classic Haar feature types at every position and size in a window.
 
@@ -132,13 +137,12 @@ def haar_bank(
         shape: The window's `(height, width)`.
         stride: Positions, and the sizes of a feature's cells, go up in steps of this many pixels.
         max_features: If there are more than this, keep a uniform random subset.
-        key: Chooses that subset. The default is `jax.random.key(0)`.
+        key: A JAX key or an integer seed, by default 0, that chooses the subset.
     """
     check_window(shape)
-    if not isinstance(stride, int | np.integer) or stride < 1:
-        raise ValueError(f"stride must be a whole number of at least 1, not {stride!r}.")
-    if max_features is not None and (not isinstance(max_features, int | np.integer) or max_features < 1):
-        raise ValueError(f"max_features must be a whole number of at least 1, not {max_features!r}.")
+    require_count("stride", stride, 1)
+    if max_features is not None:
+        require_count("max_features", max_features, 1)
     height, width = int(shape[0]), int(shape[1])
     spans = [
         (_spans(width, across, stride), _spans(height, down, stride))
@@ -174,6 +178,11 @@ def _spans(length: int, cells: int, stride: int) -> np.ndarray:
     return np.stack([start, size], axis=-1)[start + cells * size <= length]
 
 
-def host_rng(key: Array | None) -> np.random.Generator:
+def as_key(key: Array | int | None) -> Array:
+    """A JAX key from a key, a seed or nothing."""
+    return jax.random.key(key or 0) if key is None or isinstance(key, int | np.integer) else key
+
+
+def host_rng(key: Array | int | None) -> np.random.Generator:
     """A NumPy generator, for choices made on the host, seeded by a JAX key."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(jax.random.key(0) if key is None else key)))
+    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))

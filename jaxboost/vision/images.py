@@ -1,5 +1,6 @@
 """Images as people hold them, turned into the 8-bit grey that everything else reads."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,13 @@ def grey_image(image: Any, name: str) -> np.ndarray:
     if max(pixels.shape) > MAX_IMAGE_SIDE:
         raise ValueError(f"{name} has shape {pixels.shape}; shrink it to {MAX_IMAGE_SIDE} pixels a side.")
     return pixels
+
+
+def grey_images(images: Iterable[Any], name: str) -> list[np.ndarray]:
+    """`grey_image` of each of several images."""
+    if hasattr(images, "shape") and is_one_image(images):
+        raise ValueError(f"{name} must be a list of images, not one array of shape {images.shape}.")
+    return [grey_image(image, f"{name}[{index}]") for index, image in enumerate(images)]
 
 
 def grey_patches(patches: Any, name: str, window: tuple[int, int] | None = None) -> np.ndarray:

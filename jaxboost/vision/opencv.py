@@ -151,12 +151,19 @@ def _integers(element: Element, where: str, count: int) -> list[int]:
     return [int(number) for number in numbers]
 
 
-def write(cascade: Cascade, path: str | os.PathLike) -> None:
-    """Write a cascade, giving each split a feature of its own."""
+def read_fingerprint(path: str | os.PathLike) -> str:
+    """The `fingerprint` that `write` was given."""
+    return _cascade_element(path).get("fingerprint", "")
+
+
+def write(cascade: Cascade, path: str | os.PathLike, fingerprint: str = "") -> None:
+    """Write a cascade, giving each split a feature of its own. OpenCV ignores the `fingerprint`."""
     if len(cascade) == 0:
         raise ValueError("This cascade has no stages, and OpenCV needs at least one.")
     root = Element("opencv_storage")
     top = SubElement(root, "cascade", type_id="opencv-cascade-classifier")
+    if fingerprint:
+        top.set("fingerprint", fingerprint)
     height, width = cascade.window
     _add(top, stageType="BOOST", featureType="HAAR", height=height, width=width)
     _add(SubElement(top, "stageParams"), maxWeakCount=max(cascade.stage_sizes))

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 CELL = 16
 # Pixels on a canvas. A CPU wants it in cache; an accelerator wants few launches, if there is work for them.
-_CPU_AREAS = (1 << 19,)
+_CPU_AREAS = (1 << 18,)
 _ACCELERATOR_AREAS = (1 << 21, 1 << 25)
 
 

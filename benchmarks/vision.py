@@ -1,0 +1,223 @@
+"""Viola-Jones against OpenCV, on JAX's default device.
+
+    python benchmarks/vision.py detect
+    python benchmarks/vision.py detect cbcl vj24 --data FOLDER --traincascade PATH
+    python benchmarks/vision.py train score --data FOLDER --cascade faces.xml
+
+docs/vision.md describes the parts and the archives in FOLDER.
+"""
+
+import argparse
+import functools
+import os
+import re
+import resource
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import jax
+import numpy as np
+from skimage import data as samples
+
+import jaxboost as jb
+from jaxboost import vision
+
+
+def seconds(function, repeats=1):
+    """The median time of some calls, and the last one's result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = jax.block_until_ready(function())
+        times.append(time.perf_counter() - start)
+    return float(np.median(times)), result
+
+
+def shipped(args, name):
+    return str(args.haarcascades / f"haarcascade_{name}.xml")
+
+
+def whole_images(args, name):
+    archive = np.load(args.data / f"{name}.npz")
+    return [archive[key] for key in sorted(archive) if key.startswith("img_")]
+
+
+def detect(args):
+    """Time per 640 x 480 frame, from pixels on the host to grouped boxes on the host."""
+    photos = [
+        samples.astronaut()[..., 1],
+        samples.camera(),
+        samples.coffee()[..., 1],
+        samples.chelsea()[..., 1],
+    ]
+    photos = [cv2.resize(photo, (640, 480)) for photo in photos]
+    frames = [np.roll(photos[index % 4], 16 * (index // 4), axis=1) for index in range(args.batch)]
+    for name in "frontalface_default", "frontalface_alt2", "lefteye_2splits":
+        ours, theirs = (
+            vision.Cascade.from_opencv(shipped(args, name)),
+            cv2.CascadeClassifier(shipped(args, name)),
+        )
+        first, _ = seconds(functools.partial(ours.detect, frames[0]))
+        alone, _ = seconds(lambda ours=ours: [ours.detect(photo) for photo in photos], 3)
+        ours.detect(frames)
+        batched, found = seconds(functools.partial(ours.detect, frames), 3)
+        peer, expected = seconds(
+            lambda theirs=theirs: [theirs.detectMultiScale(frame) for frame in frames], 3
+        )
+        same = sum(as_set(a) == as_set(b) for a, b in zip(found, expected, strict=True))
+        print(
+            f"{name}: cv2 {1e3 * peer / len(frames):.1f} ms; "
+            f"jaxboost {1e3 * alone / len(photos):.1f} ms alone, "
+            f"{1e3 * batched / len(frames):.2f} ms in a batch of {len(frames)} ({peer / batched:.2f}x), "
+            f"first call {first:.1f} s; {same} frames have identical boxes"
+        )
+
+
+def as_set(boxes):
+    return set(map(tuple, np.reshape(boxes, (-1, 4)).tolist()))
+
+
+def cbcl(args):
+    """Preparation and time per Gentle stump, on 6,977 patches and 63,960 features."""
+    archive = np.load(args.data / "cbcl19.npz")
+    patches, labels = archive["X_train"], archive["y_train"]
+    preparation, data = seconds(lambda: jb.prepare(vision.haar_bank((19, 19)).on(patches)))
+    fit = functools.partial(jb.fit, data, labels, rounds=20, rule=jb.Gentle())
+    first, _ = seconds(fit)
+    stump = seconds(fit)[0] / 20
+    print(
+        f"jaxboost: {preparation:.1f} s to prepare, compilation included; "
+        f"{stump:.3f} s a stump (first fit {first:.1f} s)"
+    )
+    if args.traincascade:
+        peer_preparation, peer_stump = traincascade(args.traincascade, patches, labels, stumps=5)
+        print(
+            f"opencv_traincascade: {peer_preparation:.1f} s to prepare "
+            f"({peer_preparation / preparation:.1f}x); "
+            f"{peer_stump:.2f} s a stump ({peer_stump / stump:.1f}x)"
+        )
+
+
+def traincascade(program, patches, labels, stumps):
+    """Seconds to prepare and for each stump, from the moments at which it prints its progress."""
+    faces, others = patches[labels == 1], patches[labels == 0]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        records = b"".join(b"\0" + face.astype("<i2").tobytes() for face in faces)
+        (folder / "faces.vec").write_bytes(struct.pack("<iihh", len(faces), faces[0].size, 0, 0) + records)
+        for index, patch in enumerate(others):
+            cv2.imwrite(folder / f"{index}.pgm", patch)
+        (folder / "bg.txt").write_text("".join(f"{index}.pgm\n" for index in range(len(others))))
+        options = (
+            f"-data . -vec faces.vec -bg bg.txt -numPos {len(faces)} -numNeg {len(others)} -numStages 1 "
+            f"-w 19 -h 19 -featureType HAAR -mode BASIC -bt GAB -maxDepth 1 -maxWeakCount {stumps} "
+            "-minHitRate 0.9999 -maxFalseAlarmRate 0.000001 -weightTrimRate 1 "
+            f"-precalcValBufSize 4096 -precalcIdxBufSize 2048 -numThreads {os.cpu_count()}"
+        )
+        with subprocess.Popen(
+            [program.resolve(), *options.split()], cwd=folder, stdout=subprocess.PIPE, text=True
+        ) as run:
+            milestone = re.compile(r"NEG count|Precalculation time|^\| +\d+\|")
+            moments = [time.perf_counter() for line in run.stdout if milestone.search(line)]
+    loaded, prepared, *ends = moments
+    return prepared - loaded, (ends[-1] - prepared) / len(ends)
+
+
+def vj24(args):
+    """From pixels to a model, on 12,788 patches and 162,336 features."""
+    archive = np.load(args.data / "vj24.npz")
+    patches, labels, bank = archive["X"], archive["y"], vision.haar_bank((24, 24))
+    on_cpu = jax.default_backend() == "cpu"
+    rounds = 5 if on_cpu else 200
+    for call in ["first"] if on_cpu else ["first", "compiled", "compiled"]:
+        preparation, data = seconds(lambda: jb.prepare(bank.on(patches)))
+        fitting, _ = seconds(functools.partial(jb.fit, data, labels, rounds=rounds))
+        del data
+        print(f"{call} call: {preparation:.2f} s to prepare + {fitting:.2f} s for {rounds} rounds")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"peak host memory of this process: {peak / 1e9:.2f} GB")
+
+
+def train(args):
+    """A whole cascade with the default settings, compilation included."""
+    archive = np.load(args.data / "vj24.npz")
+    backgrounds = whole_images(args, "backgrounds_sun") + whole_images(args, "backgrounds_free")
+    faces = archive["X"][archive["y"] == 1]
+    duration, cascade = seconds(lambda: vision.train_cascade(faces, backgrounds, progress=True))
+    cascade.to_opencv(args.cascade)
+    print(f"{cascade} in {duration:.0f} s; trees in each stage: {cascade.stage_sizes}")
+
+
+def score(args):
+    """Faces found and false detections on the MIT scenes, for each `min_neighbors`."""
+    scenes, truth = whole_images(args, "mit23_scenes"), np.load(args.data / "mit23_scenes.npz")["boxes"]
+    faces = [truth[truth[:, 0] == index, 1:] for index in range(len(scenes))]
+    for path in shipped(args, "frontalface_default"), args.cascade:
+        ours, theirs = vision.Cascade.from_opencv(path), cv2.CascadeClassifier(path)
+        print(f"{Path(path).name}: {ours}")
+        for neighbors in 1, 2, 3, 4, 5, 7, 10:
+            found = ours.detect(scenes, min_neighbors=neighbors)
+            hits = sum(matches(boxes, wanted, 0.3) for boxes, wanted in zip(found, faces, strict=True))
+            print(
+                f"  min_neighbors {neighbors}: {hits} of {len(truth)} faces, "
+                f"{sum(map(len, found)) - hits} false"
+            )
+        found, expected = (
+            ours.detect(scenes),
+            [np.reshape(theirs.detectMultiScale(scene), (-1, 4)) for scene in scenes],
+        )
+        agreed = sum(matches(boxes, wanted, 0.9) for boxes, wanted in zip(found, expected, strict=True))
+        print(
+            f"  {agreed} of cv2's {sum(map(len, expected))} boxes matched at IoU 0.9, "
+            f"{sum(map(len, found)) - agreed} extra"
+        )
+
+
+def matches(boxes, wanted, least_iou):
+    """How many wanted boxes are claimed, each box in turn taking the free one that it overlaps most."""
+    free = np.ones(len(wanted), bool)
+    for box in boxes:
+        sides = np.minimum(box[:2] + box[2:], wanted[:, :2] + wanted[:, 2:]) - np.maximum(
+            box[:2], wanted[:, :2]
+        )
+        shared = sides.clip(0).prod(axis=1)
+        iou = free * shared / (box[2:].prod() + wanted[:, 2:].prod(axis=1) - shared)
+        if iou.max(initial=0) >= least_iou:
+            free[iou.argmax()] = False
+    return int((~free).sum())
+
+
+def main():
+    parts = {part.__name__: part for part in (detect, cbcl, vj24, train, score)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--data", type=Path, help="the folder of archives, for every part but detect")
+    parser.add_argument("--traincascade", type=Path, help="the opencv_traincascade program, for cbcl")
+    parser.add_argument(
+        "--cascade", type=Path, default=Path("faces.xml"), help="written by train, read by score"
+    )
+    parser.add_argument(
+        "--haarcascades", type=Path, default=Path(cv2.data.haarcascades), help="OpenCV's XML files"
+    )
+    parser.add_argument("--batch", type=int, default=4 if jax.default_backend() == "cpu" else 64)
+    args = parser.parse_args()
+    if args.data is None and args.parts != ["detect"]:
+        parser.error("every part but detect needs --data")
+    print(
+        f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; "
+        f"cv2 {cv2.__version__} on {cv2.getNumThreads()} threads"
+    )
+    for name in args.parts:
+        print(f"\n{name}: {parts[name].__doc__}", flush=True)
+        parts[name](args)
+
+
+if __name__ == "__main__":
+    main()

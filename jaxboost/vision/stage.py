@@ -1,0 +1,129 @@
+"""One stage of a cascade: boosting until a threshold meets both of its rates."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxboost.boost import init, step
+from jaxboost.learners import Nodes, Tree
+from jaxboost.rules import Rule
+from jaxboost.search.prepare import prepare
+from jaxboost.status import Status, require, require_count
+from jaxboost.vision.cascade import Cascade
+from jaxboost.vision.haar import HaarBank
+from jaxboost.vision.opencv import MAX_NODES
+
+MAX_DEPTH = MAX_NODES.bit_length()
+MAX_TREES = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How each stage is boosted, and when it is done. The fields are those of `train_cascade`."""
+
+    bank: HaarBank
+    rule: Rule
+    learner: Tree
+    hit_rate: float
+    false_alarm_rate: float
+    max_trees: int
+
+    def __post_init__(self) -> None:
+        require(0 < self.hit_rate <= 1, f"hit_rate must be above 0 and at most 1; got {self.hit_rate}.")
+        require(
+            0 < self.false_alarm_rate < 1,
+            f"false_alarm_rate must lie between 0 and 1; got {self.false_alarm_rate}.",
+        )
+        require_count("max_trees", self.max_trees, 1, MAX_TREES)
+        is_classifier = isinstance(self.rule, Rule) and "classes" in self.rule.kinds
+        require(is_classifier, f"rule must be a classification rule, such as jb.Gentle(); got {self.rule!r}.")
+        is_shallow = isinstance(self.learner, Tree) and (self.learner.depth or math.inf) <= MAX_DEPTH
+        require(is_shallow, f"learner must be a jb.Tree of depth at most {MAX_DEPTH}; got {self.learner!r}.")
+
+
+class Cut(NamedTuple):
+    """A stage threshold, and the shares of the stage's positives and negatives that reach it."""
+
+    threshold: float
+    hit_rate: float
+    false_alarm_rate: float
+
+
+def train_stage(
+    recipe: Recipe,
+    patches: np.ndarray,
+    is_object: np.ndarray,
+    in_use: np.ndarray,
+    key: Array,
+    report: Callable[[int, Cut], None],
+) -> tuple[Cascade, Cut] | None:
+    """Boost one stage on the patches `in_use`, or give None if it can reject none of the negatives.
+
+    The other patches only keep the shapes, and so the compiled code, the same for every stage.
+    `report` is called after each round, with the number of trees.
+    """
+    objects, others = in_use & is_object, in_use & ~is_object
+    data = prepare(recipe.bank.on(patches))
+    weights = objects / objects.sum() + others / others.sum()
+    state = init(data, is_object, rule=recipe.rule, learner=recipe.learner, weights=weights, key=key)
+    trees: list[Cascade] = []
+    cut = Cut(-math.inf, 1, 1)
+    while (
+        len(trees) < recipe.max_trees
+        and cut.false_alarm_rate > recipe.false_alarm_rate
+        and state.status == Status.COMPLETED
+    ):
+        state, info = step(state, data)
+        votes = info.alpha * recipe.rule.vote(
+            info.hypothesis.value, info.hypothesis.leaf_weight, state.truth.labels
+        )
+        nodes, votes, scores = jax.device_get((info.hypothesis, votes, state.tally.scores))
+        trees.append(_as_cascade(nodes, votes, recipe.bank))
+        cut = _cut(scores[: len(patches)][objects], scores[: len(patches)][others], recipe.hit_rate)
+        report(len(trees), cut)
+    if cut.false_alarm_rate == 1:
+        return None
+    stage = Cascade.join(trees).replace(
+        stage_sizes=(len(trees),), stage_thresholds=np.float32([cut.threshold])
+    )
+    return stage, cut
+
+
+def _cut(object_scores: np.ndarray, other_scores: np.ndarray, hit_rate: float) -> Cut:
+    """The threshold that rejects the most negatives while keeping `hit_rate` of the positives."""
+    losses = int(len(object_scores) * (1 - hit_rate))
+    lowest_kept = np.partition(object_scores, losses)[losses]
+    # Scores this close are equal but for the order of their additions, which the detector does not keep.
+    rejected = other_scores[other_scores < lowest_kept - 1e-4]
+    if len(rejected) == 0:
+        return Cut(-math.inf, 1, 1)
+    # Halfway across the gap gives unseen objects the same room as unseen backgrounds.
+    threshold = float(lowest_kept + rejected.max()) / 2
+    return Cut(threshold, float(np.mean(object_scores >= threshold)), 1 - len(rejected) / len(other_scores))
+
+
+def _as_cascade(nodes: Nodes, votes: np.ndarray, bank: HaarBank) -> Cascade:
+    """A fitted tree, given each leaf's vote, as a cascade of one stage."""
+    child = np.asarray(nodes.child)
+    # A root that is a leaf becomes a split with that leaf on both sides.
+    splits = np.union1d(np.flatnonzero(child), [0])
+    sides = np.where(child[splits, None] > 0, child[splits, None] + [0, 1], 0)
+    is_leaf = child[sides] == 0
+    # The trainer sends `x <= t` left and the detector `x < t`. A denormal step from 0 would be flushed.
+    thresholds = np.float32(nodes.threshold[splits])
+    thresholds = np.maximum(np.nextafter(thresholds, np.inf), thresholds + np.finfo(np.float32).tiny)
+    return Cascade(
+        stage_thresholds=np.zeros(1, np.float32),
+        rects=np.asarray(bank.rects)[None, nodes.feature[splits]],
+        tilted=np.zeros((1, len(splits)), bool),
+        thresholds=np.where(child[splits] > 0, thresholds, 0)[None],
+        children=np.where(is_leaf, 0, np.searchsorted(splits, sides)).astype(np.int32)[None],
+        votes=np.where(is_leaf, votes[sides], 0).astype(np.float32)[None],
+        window=bank.window,
+        stage_sizes=(1,),
+    )

@@ -1,0 +1,189 @@
+"""`train_cascade`: mine hard negatives, boost a stage on them, and repeat."""
+
+import hashlib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxboost.learners import Tree
+from jaxboost.rules import Gentle, Rule
+from jaxboost.status import require, require_count
+from jaxboost.vision import opencv
+from jaxboost.vision.cascade import Cascade
+from jaxboost.vision.haar import HaarBank, as_key, haar_bank, host_rng
+from jaxboost.vision.images import grey_images, grey_patches
+from jaxboost.vision.mining import Backgrounds
+from jaxboost.vision.stage import Cut, Recipe, train_stage
+
+MAX_STAGES = 100
+MAX_NEGATIVES = 1_000_000
+
+_DEFAULT_FEATURES = 200_000
+_LEAST_DEFAULT_NEGATIVES = 2000
+# A stage fitted to fewer than this share of the negatives it asked for would only memorise them.
+_LEAST_NEGATIVE_SHARE = 0.1
+
+
+def train_cascade(
+    positives: Any,
+    backgrounds: Iterable[Any],
+    *,
+    stages: int = 25,
+    hit_rate: float = 0.998,
+    false_alarm_rate: float = 0.5,
+    max_trees: int = 300,
+    negatives: int | None = None,
+    mirror: bool = True,
+    bank: HaarBank | None = None,
+    rule: Rule | None = None,
+    learner: Tree | None = None,
+    key: Array | int | None = None,
+    resume: Cascade | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Cascade:
+    """Train a detector (Viola and Jones, 2004, "Robust real-time face detection", table 2).
+
+    Each stage is boosted on the positives that have passed so far, and on a fresh random sample of
+    the background windows that have too. After `n` stages, about `hit_rate ** n` of the positives
+    and `false_alarm_rate ** n` of the windows are left. If the backgrounds run out of such windows,
+    or a stage cannot reject any, the finished stages are returned with a warning that says so.
+
+    Args:
+        positives: `[patches, height, width]` crops of the object, grey or colour. Their size is the window.
+        backgrounds: Whole images without the object, of any sizes.
+        stages: The most stages that the cascade may have, those of `resume` included.
+        hit_rate: The share of its positives that each stage must keep.
+        false_alarm_rate: A stage is done once it passes at most this share of its negatives.
+        max_trees: A stage is also done at this many trees.
+        negatives: Windows to mine for each stage. The default is one for each positive, and at least 2,000.
+        mirror: Also train on the positives' left-right mirror images.
+        bank: The features to choose from. The default is all, or a random 200,000 if there are more.
+        rule: The boosting algorithm, by default `Gentle()`.
+        learner: A `Tree` of depth 1 (the default) to 4.
+        key: A JAX key or an integer seed, by default 0.
+        resume: A cascade to add stages to, such as one whose negatives ran out on other backgrounds.
+        checkpoint: An OpenCV XML file, rewritten after each stage. The same call later, with the same
+            or more `stages`, carries on from there as if it had never stopped.
+        progress: Whether to show a bar and a line for each stage; by default in a terminal or notebook.
+    """
+    require_count("stages", stages, 1, MAX_STAGES)
+    patches = grey_patches(positives, "positives")
+    patches = np.concatenate([patches, patches[:, :, ::-1]]) if mirror else patches
+    window = patches.shape[1], patches.shape[2]
+    key = as_key(key)
+    bank = haar_bank(window, max_features=_DEFAULT_FEATURES, key=key) if bank is None else bank
+    cascade = Cascade.empty(window) if resume is None else resume
+    for name, value, kind in ("bank", bank, HaarBank), ("resume", cascade, Cascade):
+        fits = isinstance(value, kind) and value.window == window
+        require(fits, f"{name} must be a {kind.__name__} of the positives' size, {window}; got {value!r}.")
+    recipe = Recipe(bank, rule or Gentle(), learner or Tree(), hit_rate, false_alarm_rate, max_trees)
+    negatives = max(len(patches), _LEAST_DEFAULT_NEGATIVES) if negatives is None else negatives
+    require_count("negatives", negatives, 1, MAX_NEGATIVES)
+    require(
+        bool(cascade.accepts(patches).any()),
+        "positives must include a patch that passes `resume`, if given, and has a standard deviation "
+        "above 10 grey levels. The detector skips flatter windows.",
+    )
+    images = grey_images(backgrounds, "backgrounds")
+    pool = Backgrounds(images, window)
+
+    fingerprint = ""
+    if checkpoint is not None:
+        settings = recipe, bank.digest, negatives
+        fingerprint = _fingerprint(
+            settings, [patches, jax.random.key_data(key), *jax.tree.leaves(cascade), *images]
+        )
+        cascade = _saved(Path(checkpoint), fingerprint) or cascade
+        cascade = cascade.truncate(min(len(cascade), stages))
+
+    with _Progress(len(cascade), stages, progress) as bar:
+        while len(cascade) < stages:
+            # A stage depends only on its number and the stages before it, so resuming is exact.
+            mining_key, boosting_key = jax.random.split(jax.random.fold_in(key, len(cascade)))
+            mined, pass_rate = pool.mine(cascade, negatives, host_rng(mining_key))
+            if len(mined) < _LEAST_NEGATIVE_SHARE * negatives:
+                reason = f"The negatives ran out: {len(mined):,} windows pass, and {negatives:,} are wanted."
+                return _ended_early(cascade, f"{reason} Add backgrounds, or ask for fewer negatives.")
+            rows = np.concatenate([patches, np.resize(mined, (negatives, *window))])
+            is_object = np.arange(len(rows)) < len(patches)
+            in_use = np.concatenate([cascade.accepts(patches), np.arange(negatives) < len(mined)])
+            trained = train_stage(recipe, rows, is_object, in_use, boosting_key, bar.show_round)
+            if trained is None:
+                reason = "No threshold rejects a negative and keeps hit_rate of the positives."
+                return _ended_early(
+                    cascade, f"{reason} Check the backgrounds for objects, or raise max_trees."
+                )
+            stage, cut = trained
+            cascade = Cascade.join([cascade, stage])
+            if checkpoint is not None:
+                opencv.write(cascade, checkpoint, fingerprint)
+            bar.show_stage(cascade, cut, len(mined), pass_rate)
+    return cascade
+
+
+def _ended_early(cascade: Cascade, reason: str) -> Cascade:
+    require(len(cascade) > 0, f"No stage could be trained. {reason}")
+    warnings.warn(f"Training ended after {len(cascade)} stages. {reason}", RuntimeWarning, stacklevel=3)
+    return cascade
+
+
+def _fingerprint(settings: object, arrays: list[Any]) -> str:
+    digest = hashlib.sha256(repr((settings, [np.shape(array) for array in arrays])).encode())
+    for array in arrays:
+        digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
+
+
+def _saved(path: Path, fingerprint: str) -> Cascade | None:
+    """The stages that an earlier call of the same training saved, if there are any."""
+    require(path.parent.is_dir(), f"checkpoint is in {path.parent}, which is not a folder.")
+    if not path.exists():
+        return None
+    cascade = Cascade.from_opencv(path)
+    require(
+        opencv.read_fingerprint(path) == fingerprint,
+        f"{path} is not a checkpoint of this training: the images, key or settings differ. It was left as "
+        "it is. Choose another path, and to build on it pass resume=Cascade.from_opencv(path).",
+    )
+    return cascade
+
+
+class _Progress:
+    """A bar over the stages, with a line for each finished one."""
+
+    def __init__(self, done: int, total: int, wanted: bool | None) -> None:
+        from tqdm.auto import tqdm
+
+        # With disable=None, tqdm shows itself in a terminal or notebook, and not in a log.
+        disable = None if wanted is None else not wanted
+        self._bar = tqdm(initial=done, total=total, unit="stage", disable=disable, miniters=0, mininterval=1)
+
+    def show_round(self, trees: int, cut: Cut) -> None:
+        self._bar.set_postfix_str(
+            f"{trees} trees pass {cut.false_alarm_rate:.1%} of negatives", refresh=False
+        )
+        self._bar.update(0)
+
+    def show_stage(self, cascade: Cascade, cut: Cut, negatives: int, pass_rate: float) -> None:
+        self._bar.update()
+        if not self._bar.disable:
+            self._bar.write(
+                f"stage {len(cascade)}: {cascade.stage_sizes[-1]} trees keep {cut.hit_rate:.2%} of positives "
+                f"and {cut.false_alarm_rate:.1%} of {negatives:,} negatives; "
+                f"{pass_rate:.1e} of background windows reached it",
+                file=sys.stderr,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
