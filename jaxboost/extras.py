@@ -8,7 +8,7 @@ PIP_NAMES = {"sklearn": "scikit-learn", "PIL": "pillow", "skimage": "scikit-imag
 
 
 def require(module: str, extra: str) -> ModuleType:
-    """Imports `module`, which the named extra installs, or raises an `ImportError` that says how to get it."""
+    """Import `module`, which `extra` installs, or raise an `ImportError` that says how to get it."""
     top_level = module.partition(".")[0]
     package = PIP_NAMES.get(top_level, top_level)
     try:

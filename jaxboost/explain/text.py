@@ -1,0 +1,148 @@
+"""A model in words."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxboost.explain.trees import (
+    HostTree,
+    category_levels,
+    host_trees,
+    own_units,
+    require_one,
+    require_trees,
+)
+from jaxboost.inputs.labels import Labels
+from jaxboost.inputs.schema import Schema
+from jaxboost.pytree import is_traced
+from jaxboost.status import Status, is_usable, require_count
+
+if TYPE_CHECKING:
+    from jaxboost.model import Model
+
+
+def describe(model: Model, rounds: int | None = None) -> str:
+    """A listing of the trees of the first `rounds` rounds, by default all, in the user's names and units.
+
+    A leaf shows what it adds to the score, and the class that this favours; for regression, its prediction.
+    """
+    require_trees(model, "describe")
+    require_one(model, "describe")
+    if rounds is not None:
+        require_count("rounds", rounds, 0)
+    history, labels = jax.device_get((model.history, model.labels))
+    lines = [summary(model)]
+    for tree in host_trees(model, rounds):
+        t = tree.round
+        lines.append(f"round {t + 1}: alpha {history.alpha[t]:.4g}, error {history.error[t]:.4g}")
+        lines.extend(_tree_lines(model.schema, labels, tree))
+    return "\n".join(lines)
+
+
+def _tree_lines(schema: Schema, labels: Labels, tree: HostTree) -> Iterator[str]:
+    pending = [(0, 0, "always")]  # a stack, as a tree can be deeper than Python recurses
+    while pending:
+        node, depth, condition = pending.pop()
+        left = tree.nodes.child[node]
+        if not left:
+            yield f"{'  ' * max(depth, 1)}{condition}: {_outcome(labels, tree.scores[node])}"
+            continue
+        if depth:
+            yield f"{'  ' * depth}{condition}:"
+        if_left, if_right = _conditions(schema, tree, node)
+        pending += [(left + 1, depth + 1, if_right), (left, depth + 1, if_left)]
+
+
+def _conditions(schema: Schema, tree: HostTree, node: int) -> tuple[str, str]:
+    """What sends a row left at `node`, and what sends it right."""
+    feature, missing_left = int(tree.nodes.feature[node]), tree.nodes.missing_left[node]
+    name = schema.name(feature)
+    name = name if name.isprintable() else repr(name)
+    if tree.nodes.categorical[node]:
+        levels = ", ".join(map(repr, category_levels(schema, feature, tree.listed_codes(node))))
+        listed, others = f"{name} in {{{levels}}}", f"{name} not in {{{levels}}}"
+        return (others, listed) if missing_left else (listed, others)
+    threshold = own_units(schema, feature, tree.nodes.threshold[node])[()]
+    if np.isinf(threshold) and missing_left == (threshold < 0):
+        missing, present = f"{name} is missing", f"{name} is present"
+        return (missing, present) if missing_left else (present, missing)
+    # The fewest digits that still give this very threshold.
+    plain = threshold == 0 or 1e-4 <= abs(threshold) < 1e20
+    number = (np.format_float_positional if plain else np.format_float_scientific)(threshold, trim="-")
+    below, above = f"{name} <= {number}", f"{name} > {number}"
+    return (f"{below} or missing", above) if missing_left else (below, f"{above} or missing")
+
+
+def _outcome(labels: Labels, score: np.ndarray) -> str:
+    if labels.kind == "regression":
+        return f"{score:.7g}"
+    numbers = f"[{', '.join(f'{value:+.4g}' for value in score)}]" if score.ndim else f"{score:+.4g}"
+    if labels.kind == "multilabel" or not score.any():
+        return numbers
+    by_class = np.where(labels.present, score if score.ndim else [-score, score], -np.inf)
+    return f"{numbers} (class {labels.classes[by_class.argmax()]})"
+
+
+def summary(model: Model) -> str:
+    """One line on a model or a batch. JAX prints pytrees whose leaves are traced, or are no arrays at all."""
+    settings = [_setting(part) for part in (model.rule, model.learner, model.sampler) if part is not None]
+    arrays = [model.status_code, model.rounds_used]
+    arrays += [getattr(model.history, name, None) for name in ("alpha", "train_error")]
+    arrays += [getattr(model.labels, "present", None)]
+    facts = [_count(model.schema.width, "feature")]
+    if all(hasattr(array, "shape") for array in arrays) and all(array.shape for array in arrays[2:]):
+        outputs, kind = model.labels.outputs, model.labels.kind
+        facts += {"classes": [f"{outputs} classes"], "multilabel": [_count(outputs, "label")]}.get(kind, [])
+        if model.batch_shape:
+            facts.append(f"batch of {' x '.join(map(str, model.batch_shape))}")
+        facts += _progress(model) if all(map(_is_known, arrays)) else [_count(model.rounds, "round")]
+    return f"Model({', '.join(settings + facts)})"
+
+
+def _progress(model: Model) -> list[str]:
+    used, codes, errors = jax.device_get((model.rounds_used, model.status_code, model.history.train_error))
+    if not (errors.size and codes.dtype.kind == "i" and np.isin(codes, list(Status)).all()):
+        return [_count(model.rounds, "round")]  # no rounds, or the result of arithmetic on models
+    facts = [
+        ("" if (used == model.rounds).all() else f"{_span(used, ',.0f')} of ") + _count(model.rounds, "round")
+    ]
+    if is_usable(codes).all():
+        measure = "1 - R^2" if model.labels.kind == "regression" else "error"
+        facts.append(f"train {measure} {_span(errors[..., -1], '.4g')}")
+    return [*facts, " or ".join(Status(code).name for code in np.unique(codes))]
+
+
+def _setting(setting: Any) -> str:
+    """A rule, learner or sampler, with the values that differ from the defaults."""
+    if not dataclasses.is_dataclass(setting):
+        return "..."
+    changed = []
+    for field in dataclasses.fields(setting):
+        shown = _value(getattr(setting, field.name))
+        if shown != _value(field.default):
+            changed.append(f"{field.name}={shown}")
+    return f"{type(setting).__name__}({', '.join(changed)})"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, float) or (_is_known(value) and value.dtype.kind in "iuf" and value.size):
+        return _span(np.asarray(value), "g")
+    return repr(value) if isinstance(value, int | str | tuple | None) else "..."
+
+
+def _is_known(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic | jax.Array) and not is_traced(value)
+
+
+def _span(values: Any, form: str) -> str:
+    low, high = format(values.min(), form), format(values.max(), form)
+    return low if low == high else f"{low} to {high}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

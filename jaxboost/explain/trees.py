@@ -1,0 +1,105 @@
+"""A model's trees one at a time on the host, for whatever reads, draws or exports them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxboost.ensemble import Ensemble
+from jaxboost.inputs.conversions import Categories, Shift
+from jaxboost.inputs.schema import Schema
+from jaxboost.learners import Nodes, Tree
+from jaxboost.pytree import eagerly, is_traced
+from jaxboost.records import on_host, take_rounds
+from jaxboost.status import require
+
+if TYPE_CHECKING:
+    from jaxboost.model import Model
+
+
+class HostTree(NamedTuple):
+    """One round's tree.
+
+    Attributes:
+        round: its place on the round axis.
+        nodes: NumPy arrays, of the nodes in use only.
+        scores: `[nodes, ...]`: what each leaf adds to the score; for regression, its prediction.
+    """
+
+    round: int
+    nodes: Any
+    scores: np.ndarray
+
+    @property
+    def splits(self) -> np.ndarray:
+        """The nodes that are no leaves. Parents come before their children."""
+        return np.flatnonzero(self.nodes.child)
+
+    def listed_codes(self, node: int) -> np.ndarray:
+        """The category codes that part from the missing values at `node`. All others go with those."""
+        bits = (self.nodes.categories[node][:, None] >> np.arange(32, dtype=np.uint32)) & 1
+        return np.flatnonzero(bits.ravel() != self.nodes.missing_left[node])
+
+
+def host_trees(model: Model, rounds: int | None = None) -> Iterator[HostTree]:
+    """The trees that have a vote among the first `rounds`, of one concrete model."""
+    with eagerly():
+        scores = np.asarray(model.apply(_node_scores))
+    hypotheses = on_host(model.hypotheses)
+    for t in np.flatnonzero(np.asarray(model.history.alpha)[:rounds]).tolist():
+        size = hypotheses.child[t].max() + 2 if hypotheses.child[t, 0] else 1
+        yield HostTree(t, take_rounds(hypotheses, (t, slice(size))), scores[t, :size])
+
+
+def node_scores(ensemble: Ensemble, nodes: Nodes, alpha: Array) -> Array:
+    """`[nodes, ...]`: what each leaf of one tree adds to the score."""
+    return alpha * ensemble.vote(nodes.value, nodes.leaf_weight)
+
+
+def _node_scores(ensemble: Ensemble) -> Array:
+    if ensemble.labels.kind == "regression":
+        return ensemble.hypotheses.value
+    return jax.vmap(node_scores, (None, 0, 0))(ensemble, ensemble.hypotheses, ensemble.alpha)
+
+
+def category_levels(schema: Schema, feature: int, codes: np.ndarray) -> list[Any]:
+    """The user's own values for category codes. Codes that stand for none are left out."""
+    conversion = dict(schema.conversions).get(feature)
+    if isinstance(conversion, Categories):
+        return [conversion.levels[code] for code in codes if code < len(conversion.levels)]
+    return codes.tolist()
+
+
+def own_units(schema: Schema, feature: int, thresholds: Any) -> np.ndarray:
+    """Thresholds in the user's own units; infinite for those that only part missing from present."""
+    thresholds = np.asarray(thresholds)
+    conversion = dict(schema.conversions).get(feature)
+    restored = conversion.restore(thresholds) if isinstance(conversion, Shift) else thresholds
+    extreme = np.abs(thresholds) == np.finfo(thresholds.dtype).max
+    return np.where(extreme, np.copysign(np.inf, thresholds), restored).astype(restored.dtype)
+
+
+def require_trees(model: Model, purpose: str) -> Tree:
+    """The model's learner, which must be `Tree`."""
+    if not isinstance(model.learner, Tree):
+        raise ValueError(f"{purpose} needs trees, but this model boosts {type(model.learner).__name__}.")
+    return model.learner
+
+
+def require_sum(model: Model, purpose: str) -> None:
+    """Raise unless the model's score is a sum over its rounds."""
+    require(
+        model.labels.kind != "regression",
+        f"{purpose} needs a sum of trees, but {type(model.rule).__name__} predicts their weighted median.",
+    )
+
+
+def require_one(model: Model, purpose: str) -> None:
+    """Raise unless this is one concrete model from good input."""
+    require(not is_traced(model), f"{purpose} runs on the host, so it cannot be used inside jit or vmap.")
+    require(not model.batch_shape, f"{purpose} needs one model, but this is a batch. Pick one: models[i].")
+    model.require_usable()

@@ -1,0 +1,304 @@
+"""Plots of a fitted model. Each draws on the matplotlib axes `ax`, or a new figure, and returns the axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxboost import extras
+from jaxboost.explain import feature_importances
+from jaxboost.explain.trees import (
+    HostTree,
+    category_levels,
+    host_trees,
+    own_units,
+    require_one,
+    require_sum,
+    require_trees,
+)
+from jaxboost.model import Model
+from jaxboost.status import require, require_count
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from jaxboost.vision import HaarBank
+
+# Names come from the user's data, in which "$" and "\" mean nothing.
+_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MAX_LEGEND = 10
+_MAX_CATEGORIES = 30
+_MAX_WEIGHT_ROUNDS = 100
+
+
+def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax: Axes | None = None) -> Axes:
+    """The training error after each round, its bound, and the validation and test errors if there are any.
+
+    For regression the curves are 1 - R^2, and there is no bound.
+    """
+    _require_model(model, "learning_curves")
+    require((X_test is None) == (y_test is None), "Give both X_test and y_test, or neither.")
+    history, used = jax.device_get(model.history), max(int(model.rounds_used), 1)
+    regression = model.labels.kind == "regression"
+    curves = {
+        "training": history.train_error,
+        "test": None if X_test is None else np.asarray(model.staged_error(X_test, y_test)),
+        "validation": history.validation_error,
+    }
+    shown = {name: values[:used] for name, values in curves.items() if values is not None}
+    ax, rounds = _axes(ax), np.arange(1, len(shown["training"]) + 1)
+    marker = "." if used < 20 else None
+    for name, values in shown.items():
+        ax.plot(rounds, values, label=name, marker=marker)
+    if not regression:
+        bound = history.bound[:used]
+        ax.plot(rounds, bound, "--", color="grey", label="bound on training", marker=marker)
+        # With many classes the bound can grow without limit, and above 1 it says nothing.
+        top = min(max(values.max(initial=0) for values in (bound, *shown.values())), 1) or 1
+        ax.set_ylim(-0.02 * top, 1.05 * top)
+    ax.set(xlabel="round", ylabel="1 - R\N{SUPERSCRIPT TWO}" if regression else "error")
+    ax.xaxis.get_major_locator().set_params(integer=True) if ax.get_xscale() == "linear" else None
+    ax.legend()
+    return ax
+
+
+def margins(
+    model: Model, X: Any, y: Any, *, rounds: Sequence[int] | None = None, ax: Axes | None = None
+) -> Axes:
+    """The cumulative distribution of the margins after each of `rounds`.
+
+    By default those are a hundredth, a tenth and all of the rounds used. Schapire, Freund, Bartlett
+    and Lee (1998), "Boosting the margin", figure 1.
+    """
+    _require_model(model, "margins")
+    used = int(model.rounds_used)
+    rounds = sorted({used // 100, used // 10, used} - {0}) or [0] if rounds is None else rounds
+    curves = [(t, np.asarray(_first_rounds(model, t).margins(X, y)).ravel()) for t in rounds]
+    ax = _axes(ax)
+    for t, values in curves:
+        shares = np.arange(len(values) + 1) / len(values)
+        label = f"{t:,} round{'s' * (t != 1)}"
+        ax.step([-1, *np.sort(values), 1], [*shares, 1], where="post", label=label)
+    ax.axvline(0, color="grey", linewidth=0.5)
+    ax.set(xlabel="margin", ylabel="share of rows with at most this margin", xlim=(-1.03, 1.03))
+    ax.legend(loc="upper left")
+    return ax
+
+
+def weights(
+    model: Model, X: Any, y: Any, weights: Any = None, *, top: int = 5, ax: Axes | None = None
+) -> Axes:
+    """The weights of the training rows over the rounds: their spread, and the `top` rows by mean weight.
+
+    Give the sample `weights` of the fit again. A weight of 1 is the mean of the rows that have any.
+    """
+    _require_model(model, "weights")
+    require_count("top", top, 0)
+    rounds = np.unique(np.linspace(0, int(model.rounds_used), _MAX_WEIGHT_ROUNDS + 1).round()).astype(int)
+    X = model.encode(X)
+    table = np.stack([model.weights_at(X, y, t, weights) for t in rounds.tolist()])
+    rows = np.flatnonzero(table[0])
+    table = table[:, rows] * len(rows)
+    ax = _axes(ax)
+    low, middle, high = np.quantile(table, [0.05, 0.5, 0.95], axis=1)
+    ax.fill_between(rounds, low, high, color="grey", alpha=0.25, linewidth=0, label="middle 90% of rows")
+    ax.plot(rounds, middle, color="grey", label="median")
+    for i in np.argsort(-table.mean(0), kind="stable")[:top]:
+        ax.plot(rounds, table[:, i], linewidth=1, label=f"row {rows[i]}" if top <= _MAX_LEGEND else None)
+    ax.set(xlabel="round", ylabel="weight, relative to the mean", yscale="log")
+    ax.set_ylim(bottom=max(ax.get_ylim()[0], 1e-4))
+    ax.legend(loc="lower left", fontsize="small", ncols=2)
+    return ax
+
+
+def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -> Axes:
+    """What one feature, given by name or number, adds to the score of a model of stumps.
+
+    This is its Shapley value as a function of its own value, so its mean over the weighted training
+    rows is zero. A dotted line marks a missing value. Categories are drawn as bars.
+    """
+    _require_model(model, "step_function")
+    require_sum(model, "step_function")
+    require(
+        require_trees(model, "step_function").depth == 1,
+        "step_function needs stumps: in deeper trees, a feature's effect depends on the others. "
+        "Plot model.contributions(X) against the feature instead.",
+    )
+    schema, labels = model.schema, model.labels
+    if isinstance(feature, str):
+        require(feature in (schema.names or ()), f"The model has no feature named {feature!r}.")
+        feature = (schema.names or ()).index(feature)
+    require_count("feature", feature, 0, schema.width - 1)
+    stumps = [tree for tree in host_trees(model) if len(tree.splits) and tree.nodes.feature[0] == feature]
+    sides = np.array([_centred_sides(stump) for stump in stumps])
+    sides = sides.reshape(len(stumps), 2, *(labels.score_shape or (1,)))
+    missing = sides[np.arange(len(stumps)), [int(not stump.nodes.missing_left[0]) for stump in stumps]].sum(0)
+
+    ax, classes = _axes(ax), np.asarray(model.classes)
+    names = [f"class {label}" for label in classes[-len(missing) :]]
+    names = [f"label {k}" for k in range(labels.outputs)] if labels.kind == "multilabel" else names
+    draw = _draw_categories if feature in schema.categorical else _draw_steps
+    draw(ax, model, feature, stumps, sides, missing, names)
+    ax.axhline(0, color="grey", linewidth=0.5)
+    ax.set_xlabel(schema.name(feature), **_LITERAL)
+    ax.set_ylabel(f"contribution towards {names[0]}" if labels.binary else "contribution to the score")
+    if len(names) <= _MAX_LEGEND and (len(names) > 1 or draw is _draw_steps):
+        ax.legend()
+    return ax
+
+
+def importances(model: Model, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """The `top` features by importance, as bars. Features that the model does not use are left out."""
+    _require_model(model, "importances")
+    require_count("top", top, 1)
+    values = np.asarray(feature_importances(model))
+    order = _most_important(values, top)[::-1]
+    ax = _axes(ax)
+    ax.barh(np.arange(len(order)), values[order])
+    ax.set_yticks(np.arange(len(order)), [model.schema.name(j) for j in order], **_LITERAL)
+    ax.set_xlabel("share of the gain")
+    return ax
+
+
+def haar_features(
+    model: Model, bank: HaarBank, image: Any = None, *, top: int = 8, ax: Axes | None = None
+) -> Axes:
+    """The `top` Haar features by importance, side by side. White pixels are added and black subtracted.
+
+    Args:
+        model: fitted on `bank.on(patches)`.
+        bank: that bank.
+        image: a patch to draw them on, such as the mean of the positives.
+    """
+    from jaxboost.vision.images import grey_patches
+
+    _require_model(model, "haar_features")
+    require_count("top", top, 1)
+    patch = np.full(bank.window, 128, np.uint8) if image is None else np.asarray(image)
+    patches = grey_patches(patch[None], "image", bank.window)
+    model.read(bank.on(patches))
+    values = np.asarray(feature_importances(model))
+    order = _most_important(values, top)
+    ax, (height, width) = _axes(ax), bank.window
+    across = max(min(len(order), 4), int(np.ceil(len(order) ** 0.5)), 1)
+    for i, feature in enumerate(order):
+        x, y, mask = i % across * 1.1 * width, i // across * 1.25 * height, bank.mask(feature)
+        tile = np.where(mask == 0, patches[0], 0.2 * patches[0] + 0.8 * 255 * (mask > 0))
+        ax.imshow(
+            tile, "gray", vmin=0, vmax=255, extent=(x, x + width, y + height, y), interpolation="nearest"
+        )
+        ax.plot(x + width * np.array([0, 1, 1, 0, 0]), y + height * np.array([0, 0, 1, 1, 0]), "grey", lw=0.5)
+        label = f"{model.schema.name(feature)}: {values[feature]:.0%}"
+        ax.text(x + width / 2, y, label, ha="center", va="bottom", fontsize="small")
+    down = max(-(-len(order) // across), 1)
+    ax.set(
+        xlim=(-0.05 * width, (1.1 * across - 0.05) * width),
+        ylim=((1.25 * down - 0.2) * height, -0.2 * height),
+    )
+    ax.set_axis_off()
+    return ax
+
+
+def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None) -> Axes:
+    """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them."""
+    from jaxboost.vision.images import grey_image
+
+    image, boxes = np.asarray(image), np.asarray(boxes)
+    grey = grey_image(image, "image")
+    require(
+        not boxes.size or boxes.shape[1:] == (4,),
+        f"boxes must be [n, 4]: x, y, width, height; got shape {boxes.shape}.",
+    )
+    require(scores is None or np.shape(scores) == (len(boxes),), "scores must hold one number for each box.")
+    ax, rectangle = _axes(ax), extras.require("matplotlib.patches", "plot").Rectangle
+    if image.shape[2:] in ((3,), (4,)):
+        ax.imshow(np.clip(image / (1 if image.dtype.kind == "f" and image.max() < 2 else 255), 0, 1)[..., :3])
+    else:
+        ax.imshow(grey, "gray", vmin=0, vmax=255)
+    for i, (x, y, width, height) in enumerate(boxes.reshape(-1, 4) - [0.5, 0.5, 0, 0]):  # to pixels' corners
+        ax.add_patch(rectangle((x, y), width, height, fill=False, edgecolor="lime", linewidth=1.5))
+        if scores is not None:
+            backing = {"facecolor": "lime", "linewidth": 0, "pad": 1}
+            ax.text(x, y, f"{scores[i]:.3g}", va="bottom", fontsize="small", bbox=backing)
+    ax.set_axis_off()
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return extras.require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _require_model(model: Any, plot: str) -> None:
+    require(
+        isinstance(model, Model),
+        f"plot.{plot} needs the result of jb.fit, or an estimator's model_; got {type(model).__name__}.",
+    )
+    require_one(model, f"plot.{plot}")
+
+
+def _first_rounds(model: Model, t: int) -> Model:
+    """`model.truncate(t)` with the shapes unchanged, so that there is nothing more to compile."""
+    require_count("Each of rounds", t, 0, model.rounds)
+    alpha = np.where(np.arange(model.rounds) < t, model.history.alpha, 0)
+    return model.replace(history=model.history.replace(alpha=alpha))
+
+
+def _most_important(values: np.ndarray, top: int) -> np.ndarray:
+    return np.argsort(-values, kind="stable")[: min(top, np.count_nonzero(values))]
+
+
+def _centred_sides(stump: HostTree) -> np.ndarray:
+    return stump.scores[1:] - np.average(stump.scores[1:], axis=0, weights=stump.nodes.cover[1:])
+
+
+def _draw_steps(
+    ax: Axes,
+    model: Model,
+    feature: int,
+    stumps: list[HostTree],
+    sides: np.ndarray,
+    missing: np.ndarray,
+    names: list[str],
+) -> None:
+    thresholds = own_units(model.schema, feature, [stump.nodes.threshold[0] for stump in stumps]).astype(
+        float
+    )
+    cuts = np.unique(thresholds[np.isfinite(thresholds)])
+    rises = np.zeros((len(cuts) + 2, len(names)))
+    np.add.at(rises, np.searchsorted(np.append(-np.inf, cuts), thresholds), sides[:, 1] - sides[:, 0])
+    heights = sides[:, 0].sum(0) + rises[:-1].cumsum(0)
+    low, high = (cuts[0], cuts[-1]) if len(cuts) else (0, 0)
+    room = (high - low or abs(high) or 1) / 8
+    edges = [low - room, *cuts, high + room]
+    for k, name in enumerate(names):
+        (line,) = ax.step(edges, [*heights[:, k], heights[-1, k]], where="post", label=name)
+        label = "if missing" if k == len(names) - 1 else None
+        ax.axhline(missing[k], color=line.get_color(), linestyle=":", linewidth=1, label=label)
+    ax.set_xlim(edges[0], edges[-1])
+
+
+def _draw_categories(
+    ax: Axes,
+    model: Model,
+    feature: int,
+    stumps: list[HostTree],
+    sides: np.ndarray,
+    missing: np.ndarray,
+    names: list[str],
+) -> None:
+    effects: dict[Any, np.ndarray] = {}
+    for stump, (left, right) in zip(stumps, sides, strict=True):
+        change = right - left if stump.nodes.missing_left[0] else left - right
+        for level in category_levels(model.schema, feature, stump.listed_codes(0)):
+            effects[level] = effects.get(level, missing) + change
+    levels = sorted(sorted(effects, key=lambda level: -np.abs(effects[level]).max())[:_MAX_CATEGORIES])
+    heights, places = np.array([*(effects[level] for level in levels), missing]), np.arange(len(levels) + 1)
+    for k, name in enumerate(names):
+        ax.bar(places + 0.8 * ((k + 0.5) / len(names) - 0.5), heights[:, k], 0.8 / len(names), label=name)
+    rest = "(other or missing)" if len(levels) == len(effects) else "(missing)"
+    ax.set_xticks(places, [*map(str, levels), rest], rotation=45, ha="right", **_LITERAL)
+    if len(levels) < len(effects):
+        ax.set_title(f"the {len(levels)} categories with the largest effects")

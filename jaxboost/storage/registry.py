@@ -1,0 +1,188 @@
+"""The classes that a file may name, and how each is taken apart and built again.
+
+Saved files depend on these names and on the names of the fields. A class may move, and may gain
+fields that have defaults.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxboost import extras
+from jaxboost.model import Model
+from jaxboost.pytree import eagerly, is_traced
+from jaxboost.status import require
+from jaxboost.storage.checks import check_model, is_tuple_of
+
+Fields = dict[str, Any]
+
+
+def _dataclass_fields(value: Any) -> Fields:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _construct(cls: type, fields: Fields) -> Any:
+    return cls(**fields)
+
+
+def _model_fields(model: Model) -> Fields:
+    require(not is_traced(model), "A traced model cannot be saved. Return it from jit or vmap first.")
+    fields = _dataclass_fields(model)
+    for setting in filter(None, (model.rule, model.learner, model.sampler)):
+        name_of(setting)
+    check_model(model)  # now, while the caller still holds what could not be loaded
+    return fields
+
+
+def _build_model(cls: type, fields: Fields) -> Model:
+    model = cls(**fields)
+    leaves = jax.tree.leaves(model)
+    require(
+        all(isinstance(leaf, np.ndarray | np.generic | int | float) for leaf in leaves),
+        "The model holds something other than numbers in place of an array.",
+    )
+    check_model(model)
+    dtypes = {leaf.dtype for leaf in leaves if hasattr(leaf, "dtype")}
+    require(
+        all(jax.dtypes.canonicalize_dtype(dtype) == dtype for dtype in dtypes),
+        "The model was fitted in 64 bits, and rounding it would change its predictions. "
+        'Call jax.config.update("jax_enable_x64", True) first.',
+    )
+    with eagerly():
+        return jax.device_put(model)
+
+
+def _build_cascade(cls: type, fields: Fields) -> Any:
+    require(
+        is_tuple_of(fields["window"], int, np.integer)
+        and is_tuple_of(fields["stage_sizes"], int, np.integer),
+        "The cascade's sizes are not whole numbers.",
+    )
+    return cls(**fields)._checked()
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name.isidentifier() and name.endswith("_") and not name.endswith("__")
+
+
+def _estimator_fields(estimator: Any) -> Fields:
+    fitted = {name: value for name, value in vars(estimator).items() if _is_fitted_attribute(name)}
+    require(
+        "model_" in fitted, f"This {type(estimator).__name__} is not fitted, so there is nothing to save."
+    )
+    return {"params": estimator.get_params(deep=False), "fitted": fitted}
+
+
+def _build_estimator(cls: type, fields: Fields) -> Any:
+    estimator, fitted = cls(**fields["params"]), fields["fitted"]
+    model = fitted["model_"]
+    require(
+        all(map(_is_fitted_attribute, fitted))
+        and isinstance(model, Model)
+        and not model.batch_shape
+        and fitted.get("n_features_in_", model.schema.width) == model.schema.width
+        and (model.labels.kind == "regression") == (cls.__name__ == "AdaBoostRegressor")
+        and (model.labels.kind != "classes" or np.shape(fitted["classes_"]) == model.classes.shape),
+        "The estimator's attributes do not match its model.",
+    )
+    vars(estimator).update(fitted)
+    return estimator
+
+
+def _changed_params(template: Any) -> Fields:
+    """Only what the user set, so that a file outlives the parameters that scikit-learn drops."""
+    defaults = inspect.signature(type(template)).parameters
+    params = template.get_params(deep=False)
+    return {name: value for name, value in params.items() if repr(value) != repr(defaults[name].default)}
+
+
+def _random_state_fields(generator: np.random.RandomState) -> Fields:
+    state: Any = generator.get_state(legacy=False)
+    require(state["bit_generator"] == "MT19937", "This RandomState cannot be saved. Use an integer seed.")
+    return {**state["state"], "has_gauss": state["has_gauss"], "gauss": state["gauss"]}
+
+
+def _build_random_state(cls: type, fields: Fields) -> Any:
+    # NumPy would read past the end of the key.
+    require(0 <= fields["pos"] <= len(fields["key"]) == 624, "Its RandomState is inconsistent.")
+    generator = cls(0)
+    generator.set_state(("MT19937", fields["key"], fields["pos"], fields["has_gauss"], fields["gauss"]))
+    return generator
+
+
+class _Entry(NamedTuple):
+    module: str
+    take_apart: Callable[[Any], Fields] = _dataclass_fields
+    build: Callable[[type, Fields], Any] = _construct
+
+
+_WHOLES = {
+    "Model": _Entry("jaxboost.model", _model_fields, _build_model),
+    "Cascade": _Entry("jaxboost.vision.cascade", lambda it: _dataclass_fields(it._checked()), _build_cascade),
+    **dict.fromkeys(
+        ["AdaBoostClassifier", "AdaBoostRegressor"],
+        _Entry("jaxboost.sklearn", _estimator_fields, _build_estimator),
+    ),
+}
+_CLASSES = {
+    **_WHOLES,
+    **dict.fromkeys(["Discrete", "Real", "Gentle", "Logit", "Mada", "MH", "R2"], _Entry("jaxboost.rules")),
+    **dict.fromkeys(["Tree", "Logistic", "NaiveBayes", "LinearSVM", "MLP"], _Entry("jaxboost.learners")),
+    **dict.fromkeys(["Bootstrap", "Subsample", "Undersample"], _Entry("jaxboost.sampling")),
+    "Nodes": _Entry("jaxboost.learners"),
+    "Network": _Entry("jaxboost.learners.network"),
+    "Gaussians": _Entry("jaxboost.learners.bayes"),
+    "Scaling": _Entry("jaxboost.learners.scaling"),
+    "History": _Entry("jaxboost.records"),
+    "Labels": _Entry("jaxboost.inputs.labels"),
+    "Schema": _Entry("jaxboost.inputs.schema"),
+    **dict.fromkeys(["Categories", "Shift"], _Entry("jaxboost.inputs.conversions")),
+    "RandomState": _Entry("numpy.random", _random_state_fields, _build_random_state),
+    **dict.fromkeys(
+        ["DecisionTreeClassifier", "DecisionTreeRegressor"], _Entry("sklearn.tree", _changed_params)
+    ),
+}
+
+
+def _is_named(value: Any, entries: dict[str, _Entry]) -> bool:
+    """Whether `value` is of exactly one of these classes. A subclass would come back as its parent."""
+    cls = type(value)
+    entry = entries.get(cls.__name__)
+    return entry is not None and getattr(sys.modules.get(entry.module), cls.__name__, None) is cls
+
+
+def is_whole(value: Any) -> bool:
+    """Whether `value` is something that a file can hold at its top."""
+    return _is_named(value, _WHOLES)
+
+
+def name_of(value: Any) -> str:
+    """The name in a file of the class of `value`, or `ValueError` if it has none."""
+    cls = type(value)
+    require(
+        _is_named(value, _CLASSES),
+        f"{cls.__name__} (from {cls.__module__}) cannot be saved: a file holds no code, so it can name "
+        "only the built-in rules, learners and samplers, and plain values. Use pickle for your own classes.",
+    )
+    return cls.__name__
+
+
+def take_apart(value: Any) -> tuple[str, Fields]:
+    """The name of the class of `value`, and the fields from which `build` makes it again."""
+    name = name_of(value)
+    return name, _CLASSES[name].take_apart(value)
+
+
+def build(name: str, fields: Fields) -> Any:
+    """A checked instance of the class that a file calls `name`."""
+    require(name in _CLASSES, f"It names the unknown class {name!r:.60}. It may be from a newer release.")
+    entry = _CLASSES[name]
+    if "sklearn" in entry.module:
+        extras.require("sklearn", "sklearn")
+    return entry.build(getattr(importlib.import_module(entry.module), name), fields)

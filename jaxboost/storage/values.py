@@ -1,0 +1,112 @@
+"""Python values as JSON and a list of arrays.
+
+None, booleans, integers, finite floats, text and lists stand for themselves. Any other value is
+an object with one key, which names its kind.
+"""
+
+import datetime
+import decimal
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxboost.pytree import is_traced
+from jaxboost.status import require
+from jaxboost.storage import registry
+
+MAX_NESTING = 32
+
+_PLAIN = (type(None), bool, int, float, str)
+# The kinds that are written as text: the type, how to write it and how to read it.
+_TEXTUAL: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, repr, float),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "decimal": (decimal.Decimal, str, decimal.Decimal),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+}
+
+
+def encode(root: Any) -> tuple[Any, list[np.ndarray]]:
+    """`root` as JSON, and the arrays that the JSON refers to by number."""
+    arrays: list[np.ndarray] = []
+
+    def keep(array: Any) -> int:
+        arrays.append(np.asarray(array))
+        return len(arrays) - 1
+
+    def visit(value: Any, depth: int) -> Any:
+        def each(items: Any) -> list[Any]:
+            return [visit(item, depth + 1) for item in items]
+
+        _require_shallow(depth)
+        if type(value) in _PLAIN and (type(value) is not float or math.isfinite(value)):
+            return value
+        match value:
+            case list():
+                return each(value)
+            case tuple():
+                return {"tuple": each(value)}
+            case dict():
+                return {"dict": [each(pair) for pair in value.items()]}
+            case np.generic():
+                return {"scalar": keep(value)}
+            case np.ndarray() if value.dtype.kind in "OT":
+                return {"objects": {"shape": value.shape, "items": each(value.flat)}}
+            case np.ndarray() | jax.Array():
+                require(not is_traced(value), "A traced value cannot be saved. Save outside jit and vmap.")
+                return {"array": keep(value)}
+        for kind, (cls, as_text, _) in _TEXTUAL.items():
+            if type(value) is cls:
+                return {kind: as_text(value)}
+        name, fields = registry.take_apart(value)
+        return {"instance": {"class": name, "fields": dict(zip(fields, each(fields.values()), strict=True))}}
+
+    return visit(root, 0), arrays
+
+
+def decode(root: Any, arrays: list[np.ndarray]) -> Any:
+    """The inverse of `encode`."""
+    unused = dict(enumerate(arrays))
+
+    def take(number: int) -> np.ndarray:
+        # An array that could be used twice would let a small file fill the memory.
+        require(number in unused, "It refers to an array that is absent or already used.")
+        return unused.pop(number)
+
+    def visit(value: Any, depth: int) -> Any:
+        def each(items: Any) -> list[Any]:
+            return [visit(item, depth + 1) for item in items]
+
+        _require_shallow(depth)
+        if type(value) in _PLAIN:
+            return value
+        match value:
+            case list():
+                return each(value)
+            case {"tuple": list(items)}:
+                return tuple(each(items))
+            case {"dict": list(pairs)}:
+                return dict(each(pair) for pair in pairs)
+            case {"scalar": int(number)}:
+                return take(number).reshape(())[()]
+            case {"objects": {"shape": list(shape), "items": list(items)}}:
+                return np.fromiter(each(items), object).reshape(shape)
+            case {"array": int(number)}:
+                return take(number)
+            case {"instance": {"class": str(name), "fields": dict(fields)}}:
+                return registry.build(name, dict(zip(fields, each(fields.values()), strict=True)))
+        for kind, (_, _, from_text) in _TEXTUAL.items():
+            if isinstance(value.get(kind), str):
+                return from_text(value[kind])
+        raise ValueError(f"It holds a value of an unknown kind, {list(value)!r:.60}.")
+
+    return visit(root, 0)
+
+
+def _require_shallow(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise ValueError(f"Values are nested more than {MAX_NESTING} deep.")
