@@ -1,6 +1,7 @@
 """Conversions on the host, for columns that cannot go to the device as they are."""
 
 import dataclasses
+import functools
 import math
 
 import numpy as np
@@ -8,6 +9,9 @@ import numpy as np
 from jaxboost.inputs.columns import Column
 
 MAX_CATEGORIES = 2**16 - 1
+
+_SAMPLED_ROWS = 64
+_NEARLY_DENORMAL = 1e-20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +30,19 @@ class Categories:
             )
         return cls(tuple(levels))
 
+    @functools.cached_property
+    def _codes(self) -> dict[str | int | float, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
     def apply(self, column: Column) -> np.ndarray:
-        if len(column.values) and self.levels and isinstance(self.levels[0], str) == column.is_numeric:
-            then, now = ("text", "numbers") if column.is_numeric else ("numbers", "text")
-            raise ValueError(f"Column {column.name} of X held {then} in training, but holds {now} now.")
-        codes = {level: code for code, level in enumerate(self.levels)}
-        return column.fill(np.array([codes.get(value, np.nan) for value in column.values.tolist()], float))
+        """`[rows]` codes, with NaN for a missing or unknown category."""
+        values, codes = column.values.tolist(), self._codes
+        if values and self.levels and isinstance(self.levels[0], str) == column.is_numeric:
+            values = list(map(str, values))  # a few rows of a mixed column may all be numbers
+            if not all(value in codes for value in values):
+                then, now = ("text", "numbers") if column.is_numeric else ("numbers", "text")
+                raise ValueError(f"Column {column.name} of X held {then} in training, but holds {now} now.")
+        return column.fill(np.array([codes.get(value, np.nan) for value in values], float))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,41 +53,72 @@ class Shift:
     scale: float
     knots: tuple[float, ...] = ()
 
+    @functools.cached_property
+    def _ranking(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.knots), np.arange(len(self.knots), dtype=float)
+
     def apply(self, column: Column) -> np.ndarray:
-        return column.fill(self.forward(column.numbers()))
+        """`[rows]` converted values, with NaN for a missing one."""
+        values = column.numbers()
+        if len(values) and values.dtype.kind == "f" and self._is_lost_in(values.dtype):
+            raise ValueError(
+                f"Column {column.name} of X comes as {values.dtype}, which merges values that were apart in "
+                "training. Pass it in its original type, or pass model.encode(X) into jit."
+            )
+        return column.fill(self.forward(values))
+
+    def _is_lost_in(self, dtype: np.dtype) -> bool:
+        """Whether values of a floating type have already lost what this conversion is there to keep."""
+        if dtype.itemsize > 4:
+            return float(self.origin) != self.origin
+        # Of the columns that were float32 in training, only those with denormals are converted.
+        landmarks = np.append(self._ranking[0], float(self.origin))
+        with np.errstate(over="ignore"):
+            return abs(self.origin) > _NEARLY_DENORMAL or bool((landmarks.astype(dtype) != landmarks).any())
 
     def forward(self, values: np.ndarray) -> np.ndarray:
-        if values.dtype.kind in "iu" and isinstance(self.origin, int):
-            # Identifiers outgrow float64 too, so subtract the high and low halves apart.
-            high, low = np.divmod(values.astype(np.uint64 if values.dtype.kind == "u" else np.int64), 2**32)
-            shifted = (high.astype(float) - (self.origin >> 32)) * 2**32 + (
-                low.astype(float) - self.origin % 2**32
-            )
-            shifted = shifted * self.scale
-        else:
-            with np.errstate(over="ignore"):
+        """Values in the column's own units, converted, as float64."""
+        with np.errstate(over="ignore"):
+            if values.dtype.kind in "iu" and isinstance(self.origin, int):
+                # Identifiers outgrow float64 too, so subtract the high and low halves apart.
+                high, low = np.array(np.divmod(values.astype(f"{values.dtype.kind}8"), 2**32), float)
+                origin_high, origin_low = divmod(self.origin, 2**32)
+                shifted = ((high - origin_high) * 2**32 + (low - origin_low)) * self.scale
+            else:
                 shifted = values.astype(float) * self.scale - self.origin * self.scale
-        return np.interp(shifted, self.knots, np.arange(len(self.knots))) if self.knots else shifted
+        return np.interp(shifted, *self._ranking) if self.knots else shifted
 
     def restore(self, converted: np.ndarray) -> np.ndarray:
         """Converted values, such as thresholds, in the column's own units, as float64."""
         shifted = np.asarray(converted, float)
         if self.knots:
-            shifted = np.interp(shifted, np.arange(len(self.knots)), self.knots, left=-np.inf)
+            knots, ranks = self._ranking
+            # A split of missing values from all others has its threshold beyond the ranks.
+            inside = np.interp(shifted, ranks, knots, left=-np.inf)
+            shifted = np.where(shifted >= len(knots), np.inf, inside)
         with np.errstate(over="ignore"):
             return shifted / self.scale + self.origin
 
 
-def might_flatten(low: np.ndarray, high: np.ndarray, rows: int, dtype: np.dtype) -> np.ndarray:
-    """A quick screen, from each column's range, for columns whose values `dtype` may merge."""
-    info, low, high = np.finfo(dtype), low.astype(float), high.astype(float)
-    size = np.maximum(np.abs(low), np.abs(high))
-    crowded = high / 2 - low / 2 < size * (4 * min(rows, 2**18) * float(info.eps))
-    return (
-        (size * float(info.eps) > 2)
-        | ((size > 0) & (size < float(info.tiny) * 1e10))
-        | (crowded & (low < high))
-    )
+def range_might_flatten(low: np.ndarray, high: np.ndarray, rows: int, dtype: np.dtype) -> np.ndarray:
+    """`[features]`: a quick screen, from each column's range, for values that `dtype` may merge."""
+    size = np.maximum(np.abs(low.astype(float)), np.abs(high.astype(float)))
+    minute = (size > 0) & (size < _NEARLY_DENORMAL)
+    if low.dtype.kind == "f" and low.dtype.itemsize <= dtype.itemsize:  # only denormals can be lost
+        return minute
+    spacing = size * float(np.finfo(dtype).eps)
+    crowded = (low < high) & (high / 2 - low / 2 < spacing * 4 * min(rows, 2**18))
+    return minute | (spacing > 1) | (crowded & (low.dtype.kind == "f"))
+
+
+def sample_flattens(X: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`[features]`: whether `dtype` merges any of a few rows. One outlier can hide that from the range."""
+    if X.dtype.kind != "f" or X.dtype.itemsize <= dtype.itemsize:
+        return np.zeros(X.shape[1], bool)
+    sample = np.sort(X[:: -(-len(X) // _SAMPLED_ROWS)].T)
+    with np.errstate(over="ignore"):
+        rounded = sample.astype(dtype)
+    return ((rounded[:, 1:] == rounded[:, :-1]) & (sample[:, 1:] != sample[:, :-1])).any(1)
 
 
 def keep_distinctions(values: np.ndarray, dtype: np.dtype) -> Shift | None:

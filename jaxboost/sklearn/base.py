@@ -1,0 +1,283 @@
+"""What the two estimators share: the fit, the fitted attributes and the checks on X."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags, _safe_indexing, check_random_state, indexable
+
+from jaxboost.fitting import MAX_ROUNDS, fit
+from jaxboost.inputs.names import frame_names
+from jaxboost.inputs.schema import Encoded, infer
+from jaxboost.inputs.tables import as_table
+from jaxboost.learners import Learner, Tree
+from jaxboost.model import Model
+from jaxboost.rules import Rule
+from jaxboost.search.prepare import prepare
+from jaxboost.sklearn.members import Members
+from jaxboost.sklearn.rows import held_out, merged
+from jaxboost.sklearn.translate import learner_of, rate_of, sampler_of
+from jaxboost.status import Status, require, require_count
+
+_NESTED = "estimator__"
+
+
+class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
+    """The fitted state is `model_` and a few plain values. Every other attribute is read from them."""
+
+    estimator: Any
+    n_estimators: int
+    learning_rate: float
+    random_state: Any
+    sampler: Any
+    max_bins: int | None
+    categorical_features: Any
+    warm_start: bool
+    n_iter_no_change: int | None
+    validation_fraction: float
+
+    _default_tree: ClassVar[Any]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Boost on `[rows, features]` data: an array, a list, a frame or a sparse matrix. NaN means missing.
+
+        Args:
+            X: the features. A frame's text and category columns are categorical.
+            y: `[rows]` labels or targets, or `[rows, labels]` of 0 and 1 for multi-label data.
+            sample_weight: `[rows]`. A row of weight zero is absent.
+            X_val: validation features. The rounds after the best one on them are dropped.
+            y_val: their labels or targets.
+            sample_weight_val: their weights.
+        """
+        require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        require((X_val is None) == (y_val is None), "X_val and y_val must be given together.")
+        require(X_val is not None or sample_weight_val is None, "sample_weight_val needs X_val and y_val.")
+        require_count("n_estimators", self.n_estimators, 1, MAX_ROUNDS)
+        if self.n_iter_no_change is not None:
+            require_count("n_iter_no_change", self.n_iter_no_change, 1)
+        rule, sampler = self._rule(rate_of(self.learning_rate)), sampler_of(self.sampler)
+        earlier = self._model_to_resume()
+
+        # The state is gathered on a copy, so that a fit that fails leaves this estimator as it was.
+        fitted = type(self)(**self.get_params(deep=False))
+        if earlier is None:
+            fitted.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
+        else:
+            vars(fitted).update(vars(self))
+        X = as_table(X)
+        features = infer(X, self.categorical_features) if earlier is None else earlier.encode(X)
+        fitted.n_samples_fit_ = rows = features.shape[0]
+        learner = self._learner(rule, *features.shape)
+        y, weights = fitted._read_targets(y, sample_weight, rows, rule, reset=earlier is None)
+
+        validation = None
+        if X_val is not None:
+            X_val = as_table(X_val)
+            validation = X_val, *fitted._read_targets(y_val, sample_weight_val, X_val.shape[0], rule, False)
+        elif self.n_iter_no_change is not None:
+            strata = y if is_classifier(self) and y.ndim == 1 else None
+            held = held_out(weights, self.validation_fraction, strata, fitted.seed_)
+            validation = _safe_indexing(indexable(X)[0], np.flatnonzero(held)), y[held], weights[held]
+            weights = np.where(held, 0, weights)
+
+        counts_rows = sampler is not None or self.max_bins is not None or _counts_rows(learner)
+        if is_classifier(self) and not counts_rows:
+            features, y, weights = merged(features, y, weights)
+        rounds = self.n_estimators - (0 if earlier is None else earlier.rounds)
+        if not rounds:
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=2
+            )
+            return self
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", f"The fit ended with {Status.NO_EDGE}")  # an error, below
+            model = fit(
+                features if self.max_bins is None else prepare(features, max_bins=self.max_bins),
+                y,
+                rounds,
+                rule=rule,
+                learner=learner,
+                weights=weights,
+                sampler=sampler,
+                key=fitted.seed_,
+                validation=validation,
+                patience=self.n_iter_no_change,
+                resume=earlier,
+            )
+        if not np.any(model.history.alpha):
+            cause = " It is worse than random." if model.status == Status.NO_EDGE else ""
+            raise ValueError(
+                f"The first weak learner is of no use, so the ensemble can not be fit.{cause} {model.status.advice}"
+            )
+        vars(self).update(vars(fitted), model_=model)
+        return self
+
+    def _model_to_resume(self) -> Model | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        require(
+            self.n_estimators >= self.n_estimators_,
+            f"With warm_start, n_estimators={self.n_estimators} must be at least the {self.n_estimators_} fitted.",
+        )
+        return self.model_.truncate(self.n_estimators_)
+
+    def _learner(self, rule: Rule, rows: int, features: int) -> Learner:
+        if self.estimator is None:
+            return Tree(self._default_tree.max_depth)
+        learner = learner_of(self.estimator, rule, rows, features)
+        require(self.max_bins is None or isinstance(learner, Tree), "max_bins applies to trees only.")
+        return learner
+
+    def _rule(self, learning_rate: float) -> Rule:
+        raise NotImplementedError
+
+    def _read_targets(
+        self, y: Any, sample_weight: Any, rows: int, rule: Rule, reset: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Targets and weights as the model takes them. With `reset`, the conversion is learned from them."""
+        raise NotImplementedError
+
+    def _decode(self, predictions: np.ndarray) -> np.ndarray:
+        """The model's predictions as labels or targets."""
+        raise NotImplementedError
+
+    def _read(self, X: Any) -> Any:
+        """`X` as a source of the model's features, with scikit-learn's warnings about names."""
+        model, name = self._model, type(self).__name__
+        source = model.read(X)
+        if model.schema.names is None and frame_names(X) is not None:
+            warnings.warn(f"X has feature names, but {name} was fitted without feature names", stacklevel=2)
+        elif model.schema.names is not None and not isinstance(X, Encoded) and frame_names(X) is None:
+            warnings.warn(
+                f"X does not have valid feature names, but {name} was fitted with feature names", stacklevel=2
+            )
+        return source
+
+    @property
+    def _model(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        return self.model_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """`predict` after each round."""
+        raise NotImplementedError
+
+    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """`score` after each round."""
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return (metric(y, stage, sample_weight=sample_weight) for stage in self.staged_predict(X))
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns seen in `fit`."""
+        return self._model.schema.width
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The column names seen in `fit`, if there were any."""
+        if self._model.schema.names is None:
+            raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
+        return np.array(self._model.schema.names, object)
+
+    @property
+    def status_(self) -> Status:
+        """Why the fit ended."""
+        return self._model.status
+
+    @property
+    def n_estimators_(self) -> int:
+        """The number of rounds that were kept."""
+        return int(self._model.rounds_used)
+
+    @property
+    def estimator_(self) -> Any:
+        """The unfitted weak learner."""
+        self._model.require_usable()
+        return clone(self._default_tree) if self.estimator is None else self.estimator
+
+    @property
+    def estimators_(self) -> Members:
+        """The fitted weak learners: a sequence of views into `model_`."""
+        return Members(self._model, self._decode, getattr(self, "classes_", None), self.n_samples_fit_)
+
+    @property
+    def estimator_weights_(self) -> np.ndarray:
+        """`[n_estimators]`: each round's weight, and 0 after a stop."""
+        return np.array(self._model.history.alpha, float)
+
+    @property
+    def estimator_errors_(self) -> np.ndarray:
+        """`[n_estimators]`: each round's weighted error, and 1 after a stop."""
+        errors = np.array(self._model.history.error, float)
+        errors[self.n_estimators_ :] = 1
+        return errors
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """`[features]`: the weighted mean of each tree's shares of its gain."""
+        if not isinstance(self._model.learner, Tree):
+            raise AttributeError("Unable to compute feature importances, since the weak learner is no tree.")
+        return np.array(self._model.feature_importances(), float)
+
+    def __len__(self) -> int:
+        return self.n_estimators_
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters. With `deep`, a jaxboost learner's are among them, as in `estimator__depth`."""
+        params = super().get_params(deep)
+        if deep and isinstance(self.estimator, Learner):
+            params |= {_NESTED + name: getattr(self.estimator, name) for name in _settings(self.estimator)}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A jaxboost learner is frozen, so setting one of its own replaces it."""
+        learner = params.get("estimator", self.estimator)
+        nested = [key for key in params if key.startswith(_NESTED)]
+        if nested and learner is None:
+            raise ValueError(f"{nested[0]} needs an estimator, such as estimator={self._default_tree!r}.")
+        if nested and isinstance(learner, Learner):
+            changes = {key.removeprefix(_NESTED): params.pop(key) for key in nested}
+            known = _settings(learner)
+            require(
+                set(changes) <= set(known), f"Invalid parameter in {nested}: {learner!r} has only {known}."
+            )
+            params["estimator"] = learner.replace(**changes)
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+def _settings(learner: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(learner)]
+
+
+def _counts_rows(learner: Learner) -> bool:
+    """Whether two copies of a row are more to the learner than one of twice the weight."""
+    return not learner.takes_weights or (isinstance(learner, Tree) and learner.min_leaf_rows > 1)

@@ -1,0 +1,257 @@
+"""The classifier."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import ClassifierMixin
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+
+from jaxboost.inputs.columns import is_missing, is_sparse
+from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
+from jaxboost.sklearn.base import BaseAdaBoost
+from jaxboost.sklearn.rows import read_sample_weight
+from jaxboost.sklearn.stages import staged_scores
+from jaxboost.status import require
+
+ALGORITHMS: dict[str, type[Rule]] = {
+    "SAMME": Discrete,
+    "SAMME.R": Real,
+    "gentle": Gentle,
+    "logit": Logit,
+    "mada": Mada,
+    "MH": MH,
+}
+
+_logit_scale = jax.jit(lambda rule, labels: rule.logit_scale(labels))
+
+
+class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
+    """`sklearn.ensemble.AdaBoostClassifier`, on jaxboost.
+
+    With "SAMME", the weights, scores and probabilities are scikit-learn's: alphas are doubled, and
+    scores are divided by their sum. The other algorithms give those of `model_` as they are.
+
+    Args:
+        estimator: a scikit-learn decision tree or a jaxboost learner; by default a stump.
+        n_estimators: the most rounds to run.
+        learning_rate: multiplies every round's weight.
+        algorithm: "SAMME", "SAMME.R", "gentle", "logit", "mada" or "MH". "MH" and "gentle" also
+            take multi-label data.
+        random_state: seeds samplers, random learners and the validation split.
+        class_weight: "balanced", or a weight for each label. It multiplies the sample weights.
+        sampler: None, "bootstrap" or a jaxboost sampler, such as `Undersample()` for RUSBoost.
+        max_bins: None searches every threshold; a number, that many quantile bins.
+        categorical_features: numbers, names or a mask of the columns to split by subsets of their
+            values. A frame's text and category columns need not be listed.
+        warm_start: whether `fit` adds rounds to the fitted model, up to `n_estimators`.
+        n_iter_no_change: stop once this many rounds have not lowered the validation error, and keep
+            the rounds up to the best.
+        validation_fraction: the share of the rows held out for that, if `fit` gets no `X_val`.
+
+    Attributes:
+        model_: the fitted `jaxboost.Model`. Its labels are those of `y` if they are small whole
+            numbers, and otherwise positions in `classes_`.
+        classes_: the labels, ascending; for multi-label data, the column numbers.
+    """
+
+    _default_tree = DecisionTreeClassifier(max_depth=1)
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        algorithm: str = "SAMME",
+        random_state: Any = None,
+        class_weight: Any = None,
+        sampler: Any = None,
+        max_bins: int | None = None,
+        categorical_features: Any = None,
+        warm_start: bool = False,
+        n_iter_no_change: int | None = None,
+        validation_fraction: float = 0.1,
+    ) -> None:
+        self.estimator = estimator
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.algorithm = algorithm
+        self.random_state = random_state
+        self.class_weight = class_weight
+        self.sampler = sampler
+        self.max_bins = max_bins
+        self.categorical_features = categorical_features
+        self.warm_start = warm_start
+        self.n_iter_no_change = n_iter_no_change
+        self.validation_fraction = validation_fraction
+
+    def _rule(self, learning_rate: float) -> Rule:
+        require(
+            self.algorithm in list(ALGORITHMS),
+            f"algorithm must be one of {list(ALGORITHMS)}; got {self.algorithm!r}.",
+        )
+        return ALGORITHMS[self.algorithm](learning_rate)
+
+    def _read_targets(
+        self, y: Any, sample_weight: Any, rows: int, rule: Rule, reset: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        y, weights = _read_labels(y, rows), read_sample_weight(sample_weight, rows)
+        if y.ndim == 2:
+            require(
+                "multilabel" in rule.kinds,
+                f'y should be a 1d array, but has shape {y.shape}. For multi-label data, pass algorithm="MH".',
+            )
+            require(np.isin(y, (0, 1)), "A 2-D y is multi-label data, and must hold only 0 and 1.")
+            require(
+                self.class_weight is None, "class_weight needs one class for each row. Pass sample_weight."
+            )
+            self.classes_ = np.arange(y.shape[1])
+            return y.astype(np.int32), weights
+        found, codes = np.unique(y, return_inverse=True)
+        if reset:
+            self.classes_ = found
+        place = {label: k for k, label in enumerate(self.classes_.tolist())}
+        unknown = [label for label in found.tolist() if label not in place]
+        require(not unknown, f"The labels {unknown[:5]} are not among the classes of the fit.")
+        codes = np.array([place[label] for label in found.tolist()])[codes]
+        return self._model_classes[codes], weights * self._class_weights(codes, weights)[codes]
+
+    def _class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.class_weight == "balanced":  # by weight, so that a row of weight zero is absent here too
+            totals = np.bincount(codes, weights, len(self.classes_))
+            return totals.max() / np.where(totals > 0, totals, np.inf)
+        factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        require(np.isfinite(factors) & (factors >= 0), "class_weight must be finite and not negative.")
+        return factors
+
+    @property
+    def _model_classes(self) -> np.ndarray:
+        """The labels that `model_` knows the classes by."""
+        classes = self.classes_
+        as_they_are = classes.dtype.kind in "iuf" and np.abs(classes.astype(float)).max() < 2**31
+        return (classes if as_they_are else np.arange(len(classes))).astype(np.int32)
+
+    def _decode(self, predictions: np.ndarray) -> np.ndarray:
+        if self._is_multilabel:
+            return predictions
+        return self.classes_[np.searchsorted(self._model_classes, predictions)]
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return self._model.labels.kind == "multilabel"
+
+    @property
+    def _is_samme(self) -> bool:
+        return type(self._model.rule) is Discrete
+
+    @property
+    def n_classes_(self) -> int:
+        """The number of classes, or of labels for multi-label data."""
+        return len(self.classes_)
+
+    @property
+    def estimator_weights_(self) -> np.ndarray:
+        """`[n_estimators]`: each round's weight, and 0 after a stop. For SAMME it is twice alpha."""
+        return super().estimator_weights_ * (2 if self._is_samme else 1)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Scores: `[rows]` for two classes, where a positive one means the second, else `[rows, classes]`."""
+        return self._decision(self._scores(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """`[rows]`: the most probable class; for multi-label data, `[rows, labels]` of 0 and 1."""
+        return self._labels(self._scores(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """`[rows, classes]` probabilities; for multi-label data, each label's own."""
+        return self._probabilities(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+        """`decision_function` after each round."""
+        yield from map(self._decision, self._staged_scores(X))
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """`predict` after each round."""
+        yield from map(self._labels, self._staged_scores(X))
+
+    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+        """`predict_proba` after each round."""
+        yield from map(self._probabilities, self._staged_scores(X))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return np.asarray(self._model.decision_function(self._read(X)), float) / self._divisors[-1]
+
+    def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
+        stages = staged_scores(self._model, self._read(X))
+        return (
+            scores.astype(float) / divisor for scores, divisor in zip(stages, self._divisors, strict=False)
+        )
+
+    @property
+    def _divisors(self) -> np.ndarray:
+        """`[rounds]`: what the scores after each round are divided by. SAMME's become a mean of votes."""
+        sums = np.asarray(self._model.history.alpha).cumsum(dtype=float)
+        return np.where(self._is_samme & (sums > 0), sums, 1)
+
+    def _decision(self, scores: np.ndarray) -> np.ndarray:
+        if self.n_classes_ == 1:
+            return np.zeros((len(scores), 1))
+        return 2 * scores if self._is_samme and scores.ndim == 1 else scores
+
+    def _by_class(self, scores: np.ndarray) -> np.ndarray:
+        """`[rows, classes]` scores, with -inf for a class that had no weight."""
+        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        return np.where(np.asarray(self._model.labels.present), scores, -np.inf)[:, : self.n_classes_]
+
+    def _labels(self, scores: np.ndarray) -> np.ndarray:
+        if self._is_multilabel:
+            return (scores > 0).astype(int)
+        return self.classes_[self._by_class(scores).argmax(1)]
+
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        if self._is_multilabel:
+            return expit(2 * scores)
+        labels = self._model.labels
+        if self._is_samme:
+            scale = 1 / max(np.count_nonzero(labels.present) - 1, 1)
+        else:
+            scale = float(_logit_scale(self._model.rule, labels))
+        return softmax(scale * self._by_class(scores), axis=1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = any(
+            self.algorithm == name and "multilabel" in rule.kinds for name, rule in ALGORITHMS.items()
+        )
+        return tags
+
+
+def _read_labels(y: Any, rows: int) -> np.ndarray:
+    """`y` as a checked `[rows]` array of any type, or `[rows, labels]`."""
+    y = y.toarray() if is_sparse(y) else y
+    # Seen as objects, since NumPy would turn a NaN in a list of text into the label "nan".
+    require(
+        ~is_missing(np.asarray(y, object if isinstance(y, list | tuple) else None)),
+        "Input y contains NaN or a missing label. Drop those rows, or label them.",
+    )
+    y = np.asarray(y)
+    y = y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
+    require(len(y) == rows, f"Found inconsistent numbers of samples: X has {rows} rows, and y has {len(y)}.")
+    if y.dtype == object:
+        text = [isinstance(label, str) for label in y.flat]
+        require(all(text) or not any(text), "y mixes text with other labels. Give them all one type.")
+        y = y if all(text) else np.array(y.tolist())
+    if y.dtype.kind == "f":
+        require(np.isfinite(y), "Input y contains infinity.")
+        require(y % 1 == 0, "Unknown label type: continuous. For regression, use AdaBoostRegressor.")
+    return y

@@ -1,0 +1,107 @@
+"""The regressor."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils import check_array, column_or_1d
+
+from jaxboost.rules import R2, Rule
+from jaxboost.sklearn.base import BaseAdaBoost
+from jaxboost.sklearn.rows import read_sample_weight
+from jaxboost.status import require
+
+_LEAST_RELATIVE_SPREAD = 2.0**-10
+_MAX_EXPONENT = 60
+
+
+class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
+    """`sklearn.ensemble.AdaBoostRegressor`, on jaxboost: AdaBoost.R2, predicting the weighted median.
+
+    Args:
+        estimator: a `DecisionTreeRegressor` or a jaxboost learner; by default a tree of depth 3.
+        n_estimators: the most rounds to run.
+        learning_rate: multiplies every round's weight.
+        loss: "linear", "square" or "exponential".
+        random_state: seeds the sampler, random learners and the validation split.
+        sampler: "bootstrap" as in scikit-learn, None to reweight all rows, or a jaxboost sampler.
+        max_bins: None searches every threshold; a number, that many quantile bins.
+        categorical_features: numbers, names or a mask of the columns to split by subsets of their
+            values. A frame's text and category columns need not be listed.
+        warm_start: whether `fit` adds rounds to the fitted model, up to `n_estimators`.
+        n_iter_no_change: stop once this many rounds have not raised the validation R^2, and keep
+            the rounds up to the best.
+        validation_fraction: the share of the rows held out for that, if `fit` gets no `X_val`.
+
+    Attributes:
+        model_: the fitted `jaxboost.Model`, of `(y - target_origin_) / target_unit_`.
+        target_origin_: 0, unless float32 would flatten the targets.
+        target_unit_: 1, unless they are too large or too small for float32.
+    """
+
+    _default_tree = DecisionTreeRegressor(max_depth=3)
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        n_estimators: int = 50,
+        learning_rate: float = 1.0,
+        loss: str = "linear",
+        random_state: Any = None,
+        sampler: Any = "bootstrap",
+        max_bins: int | None = None,
+        categorical_features: Any = None,
+        warm_start: bool = False,
+        n_iter_no_change: int | None = None,
+        validation_fraction: float = 0.1,
+    ) -> None:
+        self.estimator = estimator
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.loss = loss
+        self.random_state = random_state
+        self.sampler = sampler
+        self.max_bins = max_bins
+        self.categorical_features = categorical_features
+        self.warm_start = warm_start
+        self.n_iter_no_change = n_iter_no_change
+        self.validation_fraction = validation_fraction
+
+    def _rule(self, learning_rate: float) -> Rule:
+        return R2(learning_rate, loss=self.loss)
+
+    def _read_targets(
+        self, y: Any, sample_weight: Any, rows: int, rule: Rule, reset: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
+        require(
+            len(y) == rows, f"Found inconsistent numbers of samples: X has {rows} rows, and y has {len(y)}."
+        )
+        weights = read_sample_weight(sample_weight, rows)
+        if reset:
+            self.target_origin_, self.target_unit_ = _origin_and_unit(y[weights > 0])
+        return np.where(weights > 0, y - self.target_origin_, 0) / self.target_unit_, weights
+
+    def _decode(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions.astype(float) * self.target_unit_ + self.target_origin_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """`[rows]`: the weighted median of the weak learners' predictions."""
+        return self._decode(np.asarray(self._model.predict(self._read(X))))
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """`predict` after each round."""
+        stages = np.asarray(self._model.staged_predict(self._read(X)))
+        yield from map(self._decode, stages[: self.n_estimators_])
+
+
+def _origin_and_unit(y: np.ndarray) -> tuple[float, float]:
+    """What to subtract from targets, and then divide them by, for float32 to keep their differences."""
+    low, high = float(y.min()), float(y.max())
+    origin = low if high - low < abs(low) * _LEAST_RELATIVE_SPREAD else 0.0
+    exponent = math.frexp(max(abs(low - origin), abs(high - origin)))[1]
+    return origin, 1.0 if abs(exponent) < _MAX_EXPONENT else math.ldexp(1, exponent - 1)
