@@ -45,12 +45,14 @@ def group_boxes(
 def _connected_components(boxes: np.ndarray) -> np.ndarray:
     """For boxes sorted by x, the first member of each one's cluster."""
     x, y, width, height = np.ascontiguousarray(boxes.T)
+    edges = x, y, x + width, y + height
+    reach = _TOLERANCE * (width + height) * 0.5
     roots = np.arange(len(boxes))
-    reach = np.searchsorted(x, x + _TOLERANCE * (width + height) * 0.5, side="right")
-    for a, b in _pairs(roots + 1, reach):
+    for a, b in _pairs(roots + 1, np.searchsorted(x, x + reach, side="right")):
+        near = np.flatnonzero(np.abs(y[a] - y[b]) <= reach[a])  # A cheap test that most pairs fail.
+        a, b = a[near], b[near]
         limit = _TOLERANCE * (np.minimum(width[a], width[b]) + np.minimum(height[a], height[b])) * 0.5
-        gaps = [np.abs(edge[a] - edge[b]) for edge in (x, y, x + width, y + height)]
-        similar = np.maximum.reduce(gaps) <= limit
+        similar = np.maximum.reduce([np.abs(edge[a] - edge[b]) for edge in edges]) <= limit
         a, b = a[similar], b[similar]
         while (apart := roots[a] != roots[b]).any():
             a, b = roots[a[apart]], roots[b[apart]]

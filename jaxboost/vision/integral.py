@@ -109,7 +109,7 @@ def window_scales(
     residue = total - mean * area
     centred = squares - mean * (total + residue)
     spread = area * centred.astype(jnp.float32) - jnp.square(residue.astype(jnp.float32))
-    return jnp.where(spread > (min_deviation * area) ** 2, 1 / jnp.sqrt(spread), 0)
+    return jnp.where(spread > float(min_deviation * area) ** 2, 1 / jnp.sqrt(spread), 0)
 
 
 def patch_pixels(patches: Array) -> Array:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-import uuid
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
+
+from jaxboost.storage.container import write_atomically
 
 if TYPE_CHECKING:
     from jaxboost.vision.cascade import Cascade
@@ -178,13 +178,7 @@ def write(cascade: Cascade, path: str | os.PathLike, fingerprint: str = "") -> N
         for tree in itertools.islice(trees, size):
             _write_tree(cascade, tree, SubElement(items, "_"), features)
     ElementTree.indent(root)
-
-    temporary = Path(f"{os.fspath(path)}.{uuid.uuid4().hex}.tmp")
-    try:
-        temporary.write_text(f'<?xml version="1.0"?>\n{ElementTree.tostring(root, "unicode")}\n')
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    write_atomically(path, [b'<?xml version="1.0"?>\n', ElementTree.tostring(root), b"\n"])
 
 
 def _write_tree(cascade: Cascade, tree: int, item: Element, features: Element) -> None:

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search.plan import default_plan
+
 CELL = 16
 # Pixels on a canvas. A CPU wants it in cache; an accelerator wants few launches, if there is work for them.
 _CPU_AREAS = (1 << 18,)
@@ -78,7 +80,7 @@ def pack(levels: Levels, window_height: int) -> list[Canvas]:
     used = int((tops + heights).max())
 
     overlap = -(-window_height // CELL)
-    areas = _CPU_AREAS if jax.default_backend() == "cpu" else _ACCELERATOR_AREAS
+    areas = _CPU_AREAS if default_plan().serial else _ACCELERATOR_AREAS
     area = areas[0] if used * columns * CELL**2 <= 3 * areas[0] else areas[-1]
     advance = max(area // (columns * CELL**2), 8 * overlap)
     count = math.ceil(used / advance)

@@ -11,7 +11,7 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost.pytree import PyTree, static
+from jaxboost.search.plan import default_device, default_plan
 from jaxboost.vision import integral
 from jaxboost.vision.pyramid import Canvas, round_up_to_power, window_starts
 
@@ -35,6 +36,7 @@ _ACCELERATOR_BLOCKS = (32_768, 2048), 16
 _THRESHOLD_SLACK = np.float32(1e-5)
 # Enough for every classic feature, so that all cascades of stumps share one compilation.
 _MIN_TERMS, _MIN_TREES = 9, 4096
+_MAX_THREADS = 32
 
 Result = TypeVar("Result")
 
@@ -78,7 +80,7 @@ class Windows(NamedTuple):
 
 def lay_out(cascade: Cascade) -> Program:
     """Group and pad a cascade's trees for the default device."""
-    blocks, group = _CPU_BLOCKS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCKS
+    blocks, group = _CPU_BLOCKS if default_plan().serial else _ACCELERATOR_BLOCKS
     sizes = np.array(cascade.stage_sizes, int)
     first_group = np.cumsum([0, *-(-sizes // group)])
     groups = round_up_to_power(max(first_group[-1], _MIN_TREES // group))
@@ -266,7 +268,14 @@ def to_bits(flags: Array) -> Array:
     return jnp.where(flags, LANE_BITS, 0).sum(axis=1, dtype=jnp.int32)
 
 
-def in_parallel(task: Callable[..., Result], *arguments: Sequence) -> list[Result]:
+def in_parallel(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`map` on threads. XLA runs the scan's small steps on one core, so canvases share the cores out."""
-    with ThreadPoolExecutor(os.cpu_count() if jax.default_backend() == "cpu" else 2) as pool:
-        return list(pool.map(task, *arguments))
+    device = default_device()
+
+    def in_thread(item: Any) -> Result:
+        with jax.default_device(device):  # the choice may be local to the calling thread
+            return task(item)
+
+    # On an accelerator, a second thread does its host work while the first waits for the device.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS) if default_plan().serial else 2) as pool:
+        return list(pool.map(in_thread, items))

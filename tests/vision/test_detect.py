@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from naive_vision import as_set, random_cascade
 
-from jaxboost import vision
+from jaxboost import storage, vision
 from jaxboost.vision import detect, pyramid, scan
 from jaxboost.vision.grouping import group_boxes
 
@@ -62,6 +62,7 @@ def test_boxes_equal_cv2s(cv2, shipped, frontal, grey, ours, theirs):
     [
         {"stage_sizes": (4,)},
         {"stage_sizes": (3, 10, 9), "window": (14, 21), "nodes": 3, "tilted": True},
+        {"stage_sizes": (2,), "window": (100, 70)},
     ],
 )
 def test_every_window_is_visited_and_judged_as_in_cv2(cv2, rng, grey, tmp_path, kind):
@@ -196,8 +197,11 @@ def test_an_inconsistent_cascade_is_refused_before_it_is_run(frontal, grey):
         frontal.replace(stage_sizes=(9,)).detect(grey)
 
 
-def test_a_cascade_is_a_pytree(frontal, grey):
-    assert as_set(jax.device_put(frontal).detect(grey)) == as_set(frontal.detect(grey))
+def test_a_cascade_survives_saving_and_device_put(frontal, grey, tmp_path):
+    expected = as_set(frontal.detect(grey, min_neighbors=0))
+    storage.save(frontal, tmp_path / "cascade")
+    for copy in storage.load(tmp_path / "cascade"), jax.device_put(frontal):
+        assert as_set(copy.detect(grey, min_neighbors=0)) == expected
 
 
 @pytest.mark.parametrize("min_neighbors", [1, 2, 5])
