@@ -60,7 +60,8 @@ def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax:
         top = min(max(values.max(initial=0) for values in (bound, *shown.values())), 1) or 1
         ax.set_ylim(-0.02 * top, 1.05 * top)
     ax.set(xlabel="round", ylabel="1 - R\N{SUPERSCRIPT TWO}" if regression else "error")
-    ax.xaxis.get_major_locator().set_params(integer=True) if ax.get_xscale() == "linear" else None
+    if ax.get_xscale() == "linear":
+        ax.locator_params("x", integer=True)
     ax.legend()
     return ax
 
@@ -70,12 +71,14 @@ def margins(
 ) -> Axes:
     """The cumulative distribution of the margins after each of `rounds`.
 
-    By default those are a hundredth, a tenth and all of the rounds used. Schapire, Freund, Bartlett
-    and Lee (1998), "Boosting the margin", figure 1.
+    By default those are a hundredth, a tenth and all of the rounds used.
+
+    Schapire, Freund, Bartlett and Lee (1998), "Boosting the margin".
     """
     _require_model(model, "margins")
     used = int(model.rounds_used)
-    rounds = sorted({used // 100, used // 10, used} - {0}) or [0] if rounds is None else rounds
+    if rounds is None:
+        rounds = [*(t for t in (used // 100, used // 10) if t > 1), used]
     curves = [(t, np.asarray(_first_rounds(model, t).margins(X, y)).ravel()) for t in rounds]
     ax = _axes(ax)
     for t, values in curves:
@@ -84,6 +87,7 @@ def margins(
         ax.step([-1, *np.sort(values), 1], [*shares, 1], where="post", label=label)
     ax.axvline(0, color="grey", linewidth=0.5)
     ax.set(xlabel="margin", ylabel="share of rows with at most this margin", xlim=(-1.03, 1.03))
+    ax.set_xticks(np.linspace(-1, 1, 5))
     ax.legend(loc="upper left")
     return ax
 
@@ -298,7 +302,7 @@ def _draw_categories(
     heights, places = np.array([*(effects[level] for level in levels), missing]), np.arange(len(levels) + 1)
     for k, name in enumerate(names):
         ax.bar(places + 0.8 * ((k + 0.5) / len(names) - 0.5), heights[:, k], 0.8 / len(names), label=name)
-    rest = "(other or missing)" if len(levels) == len(effects) else "(missing)"
+    rest = "(others)" if len(levels) == len(effects) else "(missing)"
     ax.set_xticks(places, [*map(str, levels), rest], rotation=45, ha="right", **_LITERAL)
     if len(levels) < len(effects):
         ax.set_title(f"the {len(levels)} categories with the largest effects")

@@ -91,7 +91,7 @@ def _outcome(labels: Labels, score: np.ndarray) -> str:
 def summary(model: Model) -> str:
     """One line on a model or a batch. JAX prints pytrees whose leaves are traced, or are no arrays at all."""
     settings = [_setting(part) for part in (model.rule, model.learner, model.sampler) if part is not None]
-    arrays = [model.status_code, model.rounds_used]
+    arrays: list[Any] = [model.status_code, model.rounds_used]
     arrays += [getattr(model.history, name, None) for name in ("alpha", "train_error")]
     arrays += [getattr(model.labels, "present", None)]
     facts = [_count(model.schema.width, "feature")]

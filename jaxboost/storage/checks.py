@@ -115,8 +115,9 @@ def _check_shapes(model: Model) -> None:
             lambda leaf: _array(dtype=leaf.dtype if leaf.dtype.kind in "iuf" else float), settings
         ),
     )
+    structure: Any = jax.tree.structure(model)
     require(
-        jax.tree.structure(model) == jax.tree.structure(expected),
+        structure == jax.tree.structure(expected),
         f"The model's parts are not those of {type(model.rule).__name__} on {type(model.learner).__name__}.",
     )
     likes = jax.tree.leaves(_stacked(batch, expected))

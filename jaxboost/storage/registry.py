@@ -86,7 +86,6 @@ def _build_estimator(cls: type, fields: Fields) -> Any:
         all(map(_is_fitted_attribute, fitted))
         and isinstance(model, Model)
         and not model.batch_shape
-        and fitted.get("n_features_in_", model.schema.width) == model.schema.width
         and (model.labels.kind == "regression") == (cls.__name__ == "AdaBoostRegressor")
         and (model.labels.kind != "classes" or np.shape(fitted["classes_"]) == model.classes.shape),
         "The estimator's attributes do not match its model.",
@@ -145,7 +144,8 @@ _CLASSES = {
     **dict.fromkeys(["Categories", "Shift"], _Entry("jaxboost.inputs.conversions")),
     "RandomState": _Entry("numpy.random", _random_state_fields, _build_random_state),
     **dict.fromkeys(
-        ["DecisionTreeClassifier", "DecisionTreeRegressor"], _Entry("sklearn.tree", _changed_params)
+        ["DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor"],
+        _Entry("sklearn.tree", _changed_params),
     ),
 }
 

@@ -10,10 +10,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxboost.pytree import is_traced
 from jaxboost.status import require
 from jaxboost.storage import registry
 
@@ -46,7 +44,7 @@ def encode(root: Any) -> tuple[Any, list[np.ndarray]]:
         if type(value) in _PLAIN and (type(value) is not float or math.isfinite(value)):
             return value
         match value:
-            case list():
+            case list() | range() | set():
                 return each(value)
             case tuple():
                 return {"tuple": each(value)}
@@ -56,9 +54,10 @@ def encode(root: Any) -> tuple[Any, list[np.ndarray]]:
                 return {"scalar": keep(value)}
             case np.ndarray() if value.dtype.kind in "OT":
                 return {"objects": {"shape": value.shape, "items": each(value.flat)}}
-            case np.ndarray() | jax.Array():
-                require(not is_traced(value), "A traced value cannot be saved. Save outside jit and vmap.")
+            case np.ndarray():
                 return {"array": keep(value)}
+            case _ if hasattr(value, "__array__"):  # a JAX array, or pandas' list of column names
+                return visit(np.asarray(value), depth)
         for kind, (cls, as_text, _) in _TEXTUAL.items():
             if type(value) is cls:
                 return {kind: as_text(value)}
