@@ -61,6 +61,7 @@ def read_column(X: Any, j: int) -> Column:
         series = X.iloc[:, j]
         missing = np.asarray(series.array.isna())
         present = series.array[~missing]
+        present = present.to_timestamp() if str(series.dtype).startswith("period") else present
         values = np.asarray(present.tz_convert(None) if getattr(series.dtype, "tz", None) else present)
     else:
         series = X.to_series(j)

@@ -39,6 +39,8 @@ def as_table(X: Any) -> Any:
         return X
     if math.prod(X.shape) <= _MAX_DENSIFIED_CELLS:  # each count of stored cells would be compiled anew
         return X.toarray()
+    if X.format == "csc" and X.has_canonical_format:
+        return X
     X = X.tocsc(copy=True)
     X.sum_duplicates()
     return X

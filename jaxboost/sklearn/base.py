@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Tags, _safe_indexing, check_random_state, indexable
+from sklearn.utils import Tags, check_random_state
 
 from jaxboost.fitting import MAX_ROUNDS, fit
 from jaxboost.inputs.names import frame_names
@@ -20,8 +20,8 @@ from jaxboost.model import Model
 from jaxboost.rules import Rule
 from jaxboost.search.prepare import prepare
 from jaxboost.sklearn.members import Members
-from jaxboost.sklearn.rows import held_out, merged
-from jaxboost.sklearn.translate import learner_of, rate_of, sampler_of
+from jaxboost.sklearn.rows import Rows, hold_out, merged
+from jaxboost.sklearn.translate import learner_of, sampler_of
 from jaxboost.status import Status, require, require_count
 
 _NESTED = "estimator__"
@@ -40,6 +40,10 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
     warm_start: bool
     n_iter_no_change: int | None
     validation_fraction: float
+
+    model_: Model
+    seed_: int
+    n_samples_fit_: int
 
     _default_tree: ClassVar[Any]
 
@@ -69,69 +73,61 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         require_count("n_estimators", self.n_estimators, 1, MAX_ROUNDS)
         if self.n_iter_no_change is not None:
             require_count("n_iter_no_change", self.n_iter_no_change, 1)
-        rule, sampler = self._rule(rate_of(self.learning_rate)), sampler_of(self.sampler)
         earlier = self._model_to_resume()
+        if earlier is not None and earlier.rounds == self.n_estimators:
+            warnings.warn("Warm-start fitting without increasing n_estimators adds nothing.", stacklevel=2)
+            return self
 
         # The state is gathered on a copy, so that a fit that fails leaves this estimator as it was.
-        fitted = type(self)(**self.get_params(deep=False))
+        fitted = object.__new__(type(self))
+        vars(fitted).update(vars(self))
         if earlier is None:
             fitted.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
-        else:
-            vars(fitted).update(vars(self))
-        X = as_table(X)
         features = infer(X, self.categorical_features) if earlier is None else earlier.encode(X)
-        fitted.n_samples_fit_ = rows = features.shape[0]
-        learner = self._learner(rule, *features.shape)
-        y, weights = fitted._read_targets(y, sample_weight, rows, rule, reset=earlier is None)
-
-        validation = None
+        fitted.n_samples_fit_ = features.shape[0]
+        training, validation = fitted._labelled(features, y, sample_weight, reset=earlier is None), None
         if X_val is not None:
-            X_val = as_table(X_val)
-            validation = X_val, *fitted._read_targets(y_val, sample_weight_val, X_val.shape[0], rule, False)
+            assert features.schema is not None
+            features = Encoded(features.schema.read(X_val), features.schema)
+            validation = fitted._labelled(features, y_val, sample_weight_val, reset=False)
         elif self.n_iter_no_change is not None:
-            strata = y if is_classifier(self) and y.ndim == 1 else None
-            held = held_out(weights, self.validation_fraction, strata, fitted.seed_)
-            validation = _safe_indexing(indexable(X)[0], np.flatnonzero(held)), y[held], weights[held]
-            weights = np.where(held, 0, weights)
+            stratified = is_classifier(self) and training.y.ndim == 1
+            training, validation = hold_out(training, self.validation_fraction, stratified, fitted.seed_)
+        vars(self).update(vars(fitted), model_=fitted._boost(training, validation, earlier))
+        return self
 
+    def _boost(self, training: Rows, validation: Rows | None, earlier: Model | None) -> Model:
+        rule, sampler = self._rule(), sampler_of(self.sampler)
+        learner = self._learner(rule, *training.X.shape)
         counts_rows = sampler is not None or self.max_bins is not None or _counts_rows(learner)
-        if is_classifier(self) and not counts_rows:
-            features, y, weights = merged(features, y, weights)
-        rounds = self.n_estimators - (0 if earlier is None else earlier.rounds)
-        if not rounds:
-            warnings.warn(
-                "Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=2
-            )
-            return self
+        X, y, weights = training if counts_rows else merged(training)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", f"The fit ended with {Status.NO_EDGE}")  # an error, below
             model = fit(
-                features if self.max_bins is None else prepare(features, max_bins=self.max_bins),
+                X if self.max_bins is None else prepare(X, max_bins=self.max_bins),
                 y,
-                rounds,
+                self.n_estimators - (0 if earlier is None else earlier.rounds),
                 rule=rule,
                 learner=learner,
                 weights=weights,
                 sampler=sampler,
-                key=fitted.seed_,
+                key=self.seed_,
                 validation=validation,
                 patience=self.n_iter_no_change,
                 resume=earlier,
             )
-        if not np.any(model.history.alpha):
-            cause = " It is worse than random." if model.status == Status.NO_EDGE else ""
-            raise ValueError(
-                f"The first weak learner is of no use, so the ensemble can not be fit.{cause} {model.status.advice}"
-            )
-        vars(self).update(vars(fitted), model_=model)
-        return self
+        require(
+            np.asarray(model.history.alpha).any(),
+            f"The weak learner is worse than random, so the ensemble can not be fit. {model.status.advice}",
+        )
+        return model
 
     def _model_to_resume(self) -> Model | None:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
         require(
             self.n_estimators >= self.n_estimators_,
-            f"With warm_start, n_estimators={self.n_estimators} must be at least the {self.n_estimators_} fitted.",
+            f"With warm_start, n_estimators={self.n_estimators} is less than the {len(self)} already fitted.",
         )
         return self.model_.truncate(self.n_estimators_)
 
@@ -142,13 +138,11 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         require(self.max_bins is None or isinstance(learner, Tree), "max_bins applies to trees only.")
         return learner
 
-    def _rule(self, learning_rate: float) -> Rule:
+    def _rule(self) -> Rule:
         raise NotImplementedError
 
-    def _read_targets(
-        self, y: Any, sample_weight: Any, rows: int, rule: Rule, reset: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Targets and weights as the model takes them. With `reset`, the conversion is learned from them."""
+    def _labelled(self, X: Encoded, y: Any, sample_weight: Any, reset: bool) -> Rows:
+        """Rows as the model takes them. With `reset`, the conversion of `y` is learned from them."""
         raise NotImplementedError
 
     def _decode(self, predictions: np.ndarray) -> np.ndarray:
@@ -158,6 +152,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
     def _read(self, X: Any) -> Any:
         """`X` as a source of the model's features, with scikit-learn's warnings about names."""
         model, name = self._model, type(self).__name__
+        X = X if isinstance(X, Encoded) else as_table(X)
         source = model.read(X)
         if model.schema.names is None and frame_names(X) is not None:
             warnings.warn(f"X has feature names, but {name} was fitted without feature names", stacklevel=2)

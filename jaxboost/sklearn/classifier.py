@@ -12,10 +12,12 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 
 from jaxboost.inputs.columns import is_missing, is_sparse
+from jaxboost.inputs.schema import Encoded
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
-from jaxboost.sklearn.rows import read_sample_weight
+from jaxboost.sklearn.rows import Rows, read_sample_weight
 from jaxboost.sklearn.stages import staged_scores
+from jaxboost.sklearn.translate import rate_of
 from jaxboost.status import require
 
 ALGORITHMS: dict[str, type[Rule]] = {
@@ -90,28 +92,24 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         self.n_iter_no_change = n_iter_no_change
         self.validation_fraction = validation_fraction
 
-    def _rule(self, learning_rate: float) -> Rule:
-        require(
-            self.algorithm in list(ALGORITHMS),
-            f"algorithm must be one of {list(ALGORITHMS)}; got {self.algorithm!r}.",
-        )
-        return ALGORITHMS[self.algorithm](learning_rate)
+    def _rule(self) -> Rule:
+        known = list(ALGORITHMS)
+        require(self.algorithm in known, f"algorithm must be one of {known}; got {self.algorithm!r}.")
+        return ALGORITHMS[self.algorithm](rate_of(self.learning_rate))
 
-    def _read_targets(
-        self, y: Any, sample_weight: Any, rows: int, rule: Rule, reset: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        y, weights = _read_labels(y, rows), read_sample_weight(sample_weight, rows)
+    def _labelled(self, X: Encoded, y: Any, sample_weight: Any, reset: bool) -> Rows:
+        y, weights = _read_labels(y, X.shape[0]), read_sample_weight(sample_weight, X.shape[0])
         if y.ndim == 2:
             require(
-                "multilabel" in rule.kinds,
-                f'y should be a 1d array, but has shape {y.shape}. For multi-label data, pass algorithm="MH".',
+                "multilabel" in self._rule().kinds,
+                f'y should be a 1d array; got shape {y.shape}. For multi-label data, pass algorithm="MH".',
             )
             require(np.isin(y, (0, 1)), "A 2-D y is multi-label data, and must hold only 0 and 1.")
             require(
                 self.class_weight is None, "class_weight needs one class for each row. Pass sample_weight."
             )
             self.classes_ = np.arange(y.shape[1])
-            return y.astype(np.int32), weights
+            return Rows(X, y.astype(np.int32), weights)
         found, codes = np.unique(y, return_inverse=True)
         if reset:
             self.classes_ = found
@@ -119,7 +117,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         unknown = [label for label in found.tolist() if label not in place]
         require(not unknown, f"The labels {unknown[:5]} are not among the classes of the fit.")
         codes = np.array([place[label] for label in found.tolist()])[codes]
-        return self._model_classes[codes], weights * self._class_weights(codes, weights)[codes]
+        return Rows(X, self._model_classes[codes], weights * self._class_weights(codes, weights)[codes])
 
     def _class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if self.class_weight == "balanced":  # by weight, so that a row of weight zero is absent here too

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.tree import DecisionTreeRegressor
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
+from jaxboost.inputs.schema import Encoded
+from jaxboost.model import Model
+from jaxboost.records import on_host, stopped_at
 from jaxboost.rules import R2, Rule
+from jaxboost.rules.base import NEGLIGIBLE
 from jaxboost.sklearn.base import BaseAdaBoost
-from jaxboost.sklearn.rows import read_sample_weight
-from jaxboost.status import require
+from jaxboost.sklearn.rows import Rows, read_sample_weight
+from jaxboost.sklearn.translate import rate_of
+from jaxboost.status import Status
 
 _LEAST_RELATIVE_SPREAD = 2.0**-10
 _MAX_EXPONENT = 60
@@ -71,20 +76,19 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         self.n_iter_no_change = n_iter_no_change
         self.validation_fraction = validation_fraction
 
-    def _rule(self, learning_rate: float) -> Rule:
-        return R2(learning_rate, loss=self.loss)
+    def _rule(self) -> Rule:
+        return R2(rate_of(self.learning_rate), loss=self.loss)
 
-    def _read_targets(
-        self, y: Any, sample_weight: Any, rows: int, rule: Rule, reset: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _labelled(self, X: Encoded, y: Any, sample_weight: Any, reset: bool) -> Rows:
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
-        require(
-            len(y) == rows, f"Found inconsistent numbers of samples: X has {rows} rows, and y has {len(y)}."
-        )
-        weights = read_sample_weight(sample_weight, rows)
+        check_consistent_length(range(X.shape[0]), y)
+        weights = read_sample_weight(sample_weight, len(y))
         if reset:
             self.target_origin_, self.target_unit_ = _origin_and_unit(y[weights > 0])
-        return np.where(weights > 0, y - self.target_origin_, 0) / self.target_unit_, weights
+        return Rows(X, np.where(weights > 0, y - self.target_origin_, 0) / self.target_unit_, weights)
+
+    def _boost(self, training: Rows, validation: Rows | None, earlier: Model | None) -> Model:
+        return _until_first_miss(super()._boost(training, validation, earlier))
 
     def _decode(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.astype(float) * self.target_unit_ + self.target_origin_
@@ -97,6 +101,22 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         """`predict` after each round."""
         stages = np.asarray(self._model.staged_predict(self._read(X)))
         yield from map(self._decode, stages[: self.n_estimators_])
+
+
+def _until_first_miss(model: Model) -> Model:
+    """The model as if the first round of error 1/2 or more had ended the fit, as it does in scikit-learn.
+
+    `fit` allows for an unlucky draw. But by then the weights sit on outliers, and more rounds often do harm.
+    """
+    history = on_host(model.history)
+    alpha = np.asarray(history.alpha)[: int(model.rounds_used)]
+    misses = np.flatnonzero((alpha == 0) & (alpha.cumsum() > NEGLIGIBLE))
+    if not len(misses):
+        return model
+    errors = history.validation_error
+    kept = np.int32(misses[0] if errors is None else errors[: misses[0]].argmin() + 1)
+    status = np.int32(Status.NO_EDGE if kept == misses[0] else Status.EARLY_STOPPED)
+    return model.with_rounds(stopped_at(model.infos, kept, model.rounds), kept, status, errors)
 
 
 def _origin_and_unit(y: np.ndarray) -> tuple[float, float]:

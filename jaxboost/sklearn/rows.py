@@ -1,6 +1,6 @@
 """The training rows of an estimator: their weights, their order, and those held out for validation."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import train_test_split
@@ -11,6 +11,14 @@ from jaxboost.sources import Matrix
 from jaxboost.status import require
 
 MAX_MERGED_CELLS = 2**16
+
+
+class Rows(NamedTuple):
+    """Labelled rows, converted for the model."""
+
+    X: Encoded
+    y: np.ndarray
+    weights: np.ndarray
 
 
 def read_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
@@ -24,34 +32,46 @@ def read_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
     return weights
 
 
-def held_out(weights: np.ndarray, fraction: Any, strata: np.ndarray | None, seed: int) -> np.ndarray:
-    """`[rows]`: a random mask over a `fraction` of the rows that have weight."""
+def hold_out(rows: Rows, fraction: Any, stratified: bool, seed: int) -> tuple[Rows, Rows]:
+    """Rows for training and, a random `fraction` of them, for validation. In training those weigh zero."""
     require(
         isinstance(fraction, float) and 0 < fraction < 1,
         f"validation_fraction must be between 0 and 1; got {fraction!r}.",
     )
-    rows = np.flatnonzero(weights)
-    stratify = None if strata is None else strata[rows]
-    chosen = train_test_split(rows, test_size=fraction, stratify=stratify, random_state=seed)[1]
-    return np.isin(np.arange(len(weights)), chosen)
+    X, y, weights = rows
+    present = np.flatnonzero(weights)
+    strata = y[present] if stratified else None
+    chosen = train_test_split(present, test_size=fraction, stratify=strata, random_state=seed)[1]
+    held = np.isin(np.arange(len(y)), chosen)
+    training = Rows(X, y, np.where(held, 0, weights))
+    if not _is_matrix(X):
+        return training, Rows(X, y, np.where(held, weights, 0))
+    return training, Rows(_taken(X, held), y[held], weights[held])
 
 
-def merged(X: Encoded, y: np.ndarray, weights: np.ndarray) -> tuple[Encoded, np.ndarray, np.ndarray]:
+def merged(rows: Rows) -> Rows:
     """A small table's distinct rows in a fixed order, each with the sum of its copies' weights.
 
     Float32 sums depend on the order of their terms, and in a small table that rounding often breaks
     ties. After this, shuffled, repeated and weighted rows give the same model to the last bit.
     A large table is left as it is, since sorting its rows would copy it.
     """
-    present = weights > 0
-    if (
-        not isinstance(X.source, Matrix)
-        or X.shape[0] * X.shape[1] > MAX_MERGED_CELLS
-        or len(np.unique(y[present])) < len(np.unique(y))  # the class axis must keep its size
-    ):
-        return X, y, weights
-    values, y = X.source.host_view()[present], y[present]
-    cells = np.ascontiguousarray(np.column_stack([values.astype(float), y]))
-    whole_rows = cells.view(np.dtype((np.void, cells.itemsize * cells.shape[1])))[:, 0]
-    _, first, copy_of = np.unique(whole_rows, return_index=True, return_inverse=True)
-    return X.replace(source=Matrix(values[first])), y[first], np.bincount(copy_of, weights[present])
+    X, y, weights = rows
+    present = np.flatnonzero(weights)
+    loses_a_class = len(np.unique(y[present])) < len(np.unique(y))
+    if not _is_matrix(X) or X.shape[0] * X.shape[1] > MAX_MERGED_CELLS or loses_a_class:
+        return rows
+    cells = np.column_stack([y, np.asarray(X.source.host_view(), float)])
+    cells[np.isnan(cells)] = np.inf  # which is equal to itself, and cannot be in X
+    order = present[np.lexsort(cells[present].T)]
+    starts = np.flatnonzero(np.append(True, (cells[order[1:]] != cells[order[:-1]]).any(1)))
+    return Rows(_taken(X, order[starts]), y[order[starts]], np.add.reduceat(weights[order], starts))
+
+
+def _is_matrix(X: Encoded) -> bool:
+    """Whether rows can be picked from `X`: it is neither sparse, nor computed on demand, nor indexed."""
+    return type(X) is Encoded and isinstance(X.source, Matrix)
+
+
+def _taken(X: Encoded, index: np.ndarray) -> Encoded:
+    return X.replace(source=Matrix(np.asarray(X.source.host_view())[index]))

@@ -13,7 +13,7 @@ from jaxboost.sources import Source, with_rounded_rows
 
 
 def staged_scores(model: Model, source: Source) -> Iterator[np.ndarray]:
-    """A classifier's scores after each round that it used. Only one chunk of rounds is in memory at a time."""
+    """A classifier's scores after each round that it used. One chunk of rounds is in memory at a time."""
     rows, left = source.shape[0], int(model.rounds_used)
     source = jax.device_put(with_rounded_rows(source))
     scores = np.zeros((source.shape[0], *model.labels.score_shape), model.history.alpha.dtype)
