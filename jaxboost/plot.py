@@ -37,19 +37,19 @@ _MAX_WEIGHT_ROUNDS = 100
 def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax: Axes | None = None) -> Axes:
     """The training error after each round, its bound, and the validation and test errors if there are any.
 
-    For regression the curves are 1 - R^2, and there is no bound.
+    For regression the curves are 1 - R^2, the training one is that of `History`, and there is no bound.
     """
     _require_model(model, "learning_curves")
     require((X_test is None) == (y_test is None), "Give both X_test and y_test, or neither.")
     history, used = jax.device_get(model.history), max(int(model.rounds_used), 1)
     regression = model.labels.kind == "regression"
     curves = {
-        "training": history.train_error,
+        "training, of the weighted mean" if regression else "training": history.train_error,
         "test": None if X_test is None else np.asarray(model.staged_error(X_test, y_test)),
         "validation": history.validation_error,
     }
     shown = {name: values[:used] for name, values in curves.items() if values is not None}
-    ax, rounds = _axes(ax), np.arange(1, len(shown["training"]) + 1)
+    ax, rounds = _axes(ax), np.arange(1, min(used, model.rounds) + 1)
     marker = "." if used < 20 else None
     for name, values in shown.items():
         ax.plot(rounds, values, label=name, marker=marker)
@@ -86,7 +86,7 @@ def margins(
         label = f"{t:,} round{'s' * (t != 1)}"
         ax.step([-1, *np.sort(values), 1], [*shares, 1], where="post", label=label)
     ax.axvline(0, color="grey", linewidth=0.5)
-    ax.set(xlabel="margin", ylabel="share of rows with at most this margin", xlim=(-1.03, 1.03))
+    ax.set(xlabel="margin", ylabel="cumulative share of rows", xlim=(-1.03, 1.03))
     ax.set_xticks(np.linspace(-1, 1, 5))
     ax.legend(loc="upper left")
     return ax
@@ -208,20 +208,19 @@ def haar_features(
 
 def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None) -> Axes:
     """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them."""
-    from jaxboost.vision.images import grey_image
+    from jaxboost.vision.images import grey_image, grey_patches
 
     image, boxes = np.asarray(image), np.asarray(boxes)
-    grey = grey_image(image, "image")
+    pixels = grey_image(image, "image")
     require(
         not boxes.size or boxes.shape[1:] == (4,),
         f"boxes must be [n, 4]: x, y, width, height; got shape {boxes.shape}.",
     )
     require(scores is None or np.shape(scores) == (len(boxes),), "scores must hold one number for each box.")
     ax, rectangle = _axes(ax), extras.require("matplotlib.patches", "plot").Rectangle
-    if image.shape[2:] in ((3,), (4,)):
-        ax.imshow(np.clip(image / (1 if image.dtype.kind == "f" and image.max() < 2 else 255), 0, 1)[..., :3])
-    else:
-        ax.imshow(grey, "gray", vmin=0, vmax=255)
+    if image.shape[2:] in ((3,), (4,)):  # each colour is brought to 8 bits as the detector does it
+        pixels = np.dstack(list(grey_patches(np.moveaxis(image, 2, 0)[:3], "image")))
+    ax.imshow(pixels, "gray", vmin=0, vmax=255)
     for i, (x, y, width, height) in enumerate(boxes.reshape(-1, 4) - [0.5, 0.5, 0, 0]):  # to pixels' corners
         ax.add_patch(rectangle((x, y), width, height, fill=False, edgecolor="lime", linewidth=1.5))
         if scores is not None:

@@ -111,9 +111,8 @@ def _progress(model: Model) -> list[str]:
     facts = [
         ("" if (used == model.rounds).all() else f"{_span(used, ',.0f')} of ") + _count(model.rounds, "round")
     ]
-    if is_usable(codes).all():
-        measure = "1 - R^2" if model.labels.kind == "regression" else "error"
-        facts.append(f"train {measure} {_span(errors[..., -1], '.4g')}")
+    if is_usable(codes).all() and model.labels.kind != "regression":  # whose record is not of the median
+        facts.append(f"train error {_span(errors[..., -1], '.4g')}")
     return [*facts, " or ".join(Status(code).name for code in np.unique(codes))]
 
 

@@ -46,11 +46,7 @@ def contributions(model: Model, source: Source, features: np.ndarray) -> np.ndar
         if not len(tree.splits):
             totals[-1] += tree.scores[0]
             continue
-        game = (
-            _by_leaves(tree, model.hypotheses.child.shape[-1])
-            if tree.nodes.categorical.any()
-            else _whole(tree)
-        )
+        game = _by_leaves(tree) if tree.nodes.categorical.any() else _whole(tree)
         explainer = shap.TreeExplainer({"trees": game.trees}, feature_perturbation="tree_path_dependent")
         totals[-1] += explainer.expected_value
         at_once = max(1, _CELLS_AT_ONCE // tree.scores.size)
@@ -76,7 +72,7 @@ def _whole(tree: HostTree) -> _Game:
     return _Game([converted], features, lambda values: values[tree.splits[first]])
 
 
-def _by_leaves(tree: HostTree, capacity: int) -> _Game:
+def _by_leaves(tree: HostTree) -> _Game:
     """Each leaf as a chain of one test for each feature on its path, and zero wherever one fails.
 
     Node `n` has column `n - 1`, which is 1 if a row fails any test, on the way to `n`, of the feature
@@ -94,7 +90,7 @@ def _by_leaves(tree: HostTree, capacity: int) -> _Game:
             latest[child] = {**path, feature: child}
 
     def failures(values: np.ndarray) -> np.ndarray:
-        left = _turns(nodes, values, capacity)
+        left = _turns(nodes, values)
         failed = np.zeros_like(left)
         for child in range(1, size):
             is_left = child == nodes.child[parent[child]]
@@ -106,9 +102,9 @@ def _by_leaves(tree: HostTree, capacity: int) -> _Game:
     return _Game(chains, nodes.feature[parent[1:]], failures)
 
 
-def _turns(nodes: Nodes, values: np.ndarray, capacity: int) -> np.ndarray:
-    """`[nodes, rows]`: who goes left. Trees are padded to one size, so that they share compiled code."""
-    size = len(values)
+def _turns(nodes: Nodes, values: np.ndarray) -> np.ndarray:
+    """`[nodes, rows]`: who goes left. Trees are padded to a few sizes, so that they share compiled code."""
+    size, capacity = len(values), max(16, 1 << len(values).bit_length())
     padded = jax.tree.map(lambda field: np.resize(field, (capacity, *field.shape[1:])), (nodes, values))
     return np.asarray(_goes_left(padded[0], np.arange(capacity)[:, None], padded[1]))[:size]
 

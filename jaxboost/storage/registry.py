@@ -7,6 +7,7 @@ fields that have defaults.
 import dataclasses
 import importlib
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -76,22 +77,32 @@ def _estimator_fields(estimator: Any) -> Fields:
     require(
         "model_" in fitted, f"This {type(estimator).__name__} is not fitted, so there is nothing to save."
     )
+    _check_fitted(type(estimator), fitted)
     return {"params": estimator.get_params(deep=False), "fitted": fitted}
 
 
 def _build_estimator(cls: type, fields: Fields) -> Any:
-    estimator, fitted = cls(**fields["params"]), fields["fitted"]
-    model = fitted["model_"]
+    _check_fitted(cls, fields["fitted"])
+    estimator = cls(**fields["params"])
+    vars(estimator).update(fields["fitted"])
+    return estimator
+
+
+def _check_fitted(cls: type, fitted: Fields) -> None:
+    model, numbers = fitted["model_"], [fitted["seed_"], fitted["n_samples_fit_"]]
+    if cls.__name__ == "AdaBoostRegressor":
+        numbers += [fitted["target_origin_"], fitted["target_unit_"]]
+        matches = model.labels.kind == "regression"
+    else:
+        count = {"classes": len(model.classes), "multilabel": model.labels.outputs}[model.labels.kind]
+        matches = fitted["classes_"].shape == (count,)
     require(
-        all(map(_is_fitted_attribute, fitted))
-        and isinstance(model, Model)
+        matches
         and not model.batch_shape
-        and (model.labels.kind == "regression") == (cls.__name__ == "AdaBoostRegressor")
-        and (model.labels.kind != "classes" or np.shape(fitted["classes_"]) == model.classes.shape),
+        and all(map(math.isfinite, numbers))
+        and all(map(_is_fitted_attribute, fitted)),
         "The estimator's attributes do not match its model.",
     )
-    vars(estimator).update(fitted)
-    return estimator
 
 
 def _changed_params(template: Any) -> Fields:

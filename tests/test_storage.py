@@ -1,0 +1,302 @@
+"""Saving and loading."""
+
+import copy
+import datetime
+import decimal
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from saved import mutate, samples
+from saved.samples import sample
+
+import jaxboost as jb
+from jaxboost import extras, storage
+
+SAVED = Path(__file__).with_name("saved")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.jaxboost"
+
+
+@pytest.fixture
+def raw():
+    return (SAVED / "v1" / "frame.jaxboost").read_bytes()
+
+
+def round_trip(obj, path):
+    storage.save(obj, path)
+    return storage.load(path)
+
+
+def assert_identical(a, b):
+    assert jax.tree.structure(a) == jax.tree.structure(b)
+    for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
+        np.testing.assert_array_equal(np.asarray(x), np.asarray(y), strict=True)
+
+
+def assert_refused(path, content, cause):
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=f"Cannot load .*{path.name}.*{cause}"):
+        storage.load(path)
+
+
+@pytest.mark.parametrize("name", samples.MAKERS)
+def test_version_1_files_predict_as_they_did(name, path):
+    expected = json.loads((SAVED / "v1" / f"{name}.json").read_text())
+    with samples.precision(name):
+        found = samples.predictions(name, round_trip(sample(name), path))
+    assert found.keys() == expected.keys()
+    for method, values in expected.items():
+        if np.asarray(values).dtype.kind == "f":
+            np.testing.assert_allclose(found[method], values, rtol=0, atol=1e-5)
+        else:
+            assert found[method] == values
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", samples.MAKERS)
+def test_fresh_fits_come_back_bit_for_bit(name, path):
+    with samples.precision(name):
+        obj = samples.MAKERS[name]()
+        loaded = round_trip(obj, path)
+        assert type(loaded) is type(obj)
+        assert_identical(getattr(loaded, "model_", loaded), getattr(obj, "model_", obj))
+        assert samples.predictions(name, loaded) == samples.predictions(name, obj)
+
+
+@pytest.mark.parametrize("rule", [jb.Discrete, jb.Real, jb.Gentle, jb.Logit, jb.Mada, jb.MH, jb.R2])
+@pytest.mark.parametrize("learner", [jb.Tree(None), jb.NaiveBayes(), jb.MLP(steps=1)], ids=repr)
+@pytest.mark.slow
+def test_the_shapes_of_every_rule_and_learner_are_accepted(rule, learner, path):
+    for y in (samples.two, samples.three)[: 1 if rule is jb.R2 else 2]:
+        shapes = jax.eval_shape(lambda X, y=y: jb.fit(X, y, 2, rule=rule(), learner=learner), samples.X)
+        model = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        model = model.replace(status_code=np.int32(jb.Status.BAD_SETTING))
+        assert_identical(round_trip(model, path), model)
+
+
+def test_a_loaded_model_resumes_as_if_it_had_never_stopped(path):
+    options = {"rule": jb.Real(0.5), "sampler": jb.Subsample(0.8), "key": 3}
+    first = jb.fit(samples.X, samples.two, 4, **options)
+    resumed = jb.fit(samples.X, samples.two, 4, resume=round_trip(first, path))
+    assert_identical(resumed, jb.fit(samples.X, samples.two, 4, resume=first))
+
+
+def test_names_categories_and_origins_survive():
+    schema = sample("frame").schema
+    conversions = dict(schema.conversions)
+    assert schema.names == tuple(samples.frame.columns)
+    assert conversions[1].levels == tuple(sorted(set(samples.frame["colour"])))
+    assert isinstance(conversions[2].origin, int)
+    assert conversions[3].knots
+    with pytest.raises(ValueError, match="same order"):
+        sample("frame").predict(samples.frame.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["", "\N{SHRUG}\0", "\ud800"], object),
+        np.array(["a", "bb", "日本"]),
+        np.array([b"a", b"b", b"\xff"]),
+        np.array([b"a", b"b", b"\xff\0"], object),
+        np.array([-(2**63), 0, 2**63 - 1]),
+        np.array([1, 2, 10**30], object),
+        np.array([1, 2, 3], ">f8"),
+        np.array(["2020", "2021", "2022"], "M8[ns]"),
+        np.array([datetime.date(2020, 1, day) for day in (1, 2, 3)]),
+        np.array([datetime.datetime(2020, 1, day, tzinfo=datetime.UTC) for day in (1, 2, 3)]),
+        np.array([decimal.Decimal(text) for text in ("0.1", "0.10001", "7")]),
+    ],
+    ids=lambda labels: f"{labels.dtype}-{type(labels[0]).__name__}",
+)
+def test_labels_of_any_type_survive(labels, path):
+    estimator = sample("classifier")
+    estimator.classes_ = labels
+    loaded = round_trip(estimator, path).classes_
+    assert loaded.dtype == labels.dtype.newbyteorder("=")
+    assert loaded.tolist() == labels.tolist()
+
+
+def test_an_estimators_parameters_survive(path):
+    estimator = sample("classifier")
+    weights = {np.int64(1): np.float32(0.5), None: float("inf")}
+    estimator.set_params(class_weight=weights, categorical_features=pd.Index(["colour"]))
+    estimator.random_state.normal()
+    loaded = round_trip(estimator, path)
+    assert loaded.estimator.max_depth == 2
+    assert loaded.class_weight == weights
+    assert list(loaded.categorical_features) == ["colour"]
+    assert loaded.random_state.normal(size=3).tolist() == estimator.random_state.normal(size=3).tolist()
+    assert vars(loaded).keys() == vars(estimator).keys()
+
+
+def test_notes_survive(path):
+    storage.save(sample("real"), path, note="naïve\n")
+    assert storage.load_with_note(path)[1] == "naïve\n"
+
+
+def test_64_bits_are_never_rounded_away():
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        sample("x64")
+    expected = sample("real").decision_function(samples.X)
+    with jax.enable_x64():
+        np.testing.assert_allclose(sample("real").decision_function(samples.X), expected, atol=1e-5)
+
+
+def test_what_cannot_be_saved_is_refused_by_name_and_the_old_file_stays(path):
+    class Mine(jb.Learner):
+        pass
+
+    class Tree(jb.Tree):
+        pass
+
+    model, estimator = sample("real"), sample("classifier")
+    endless = []
+    endless.append(endless)
+    path.write_bytes(b"earlier")
+    for obj, cause in [
+        (model.replace(learner=Mine()), "Mine"),
+        (model.replace(learner=Tree()), r"Tree \(from .*test_storage"),
+        (model.replace(rounds_used=np.int32(99)), "more rounds"),
+        (type(estimator)(), "not fitted"),
+        (copy.copy(estimator).set_params(class_weight=len), "builtin_function"),
+        (copy.copy(estimator).set_params(class_weight=endless), "nested"),
+        (str(path), r"save\(obj, path\)"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            storage.save(obj, path)
+    with pytest.raises(ValueError, match="traced"):
+        jax.jit(lambda model: storage.save(model, path))(model)
+    with pytest.raises(ValueError, match="Mine"):
+        storage.require_storable(None, jb.Discrete(), Mine())
+    assert path.read_bytes() == b"earlier"
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_litter(path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    path.write_bytes(b"earlier")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        storage.save(sample("real"), path)
+    assert path.read_bytes() == b"earlier"
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_saving_keeps_links_and_permissions(path):
+    path.touch(0o600)
+    link = path.with_name("latest")
+    link.symlink_to(path)
+    storage.save(sample("real"), link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert storage.load(path).rounds == samples.ROUNDS
+    with pytest.raises(ValueError, match="not a file"):
+        storage.save(sample("real"), path.parent)
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        storage.save(sample("real"), path.with_name("absent") / "model")
+
+
+def test_truncated_foreign_damaged_and_newer_files(path, raw):
+    for size in [*range(1, 40), len(raw) // 2, len(raw) - 1]:
+        assert_refused(path, raw[:size], "truncated")
+    assert_refused(path, b"", "empty")
+    assert_refused(path, pickle.dumps({"model": 1}), "not a file written by")
+    assert_refused(path, raw + b"\n", "damaged")
+    assert_refused(path, raw[:-40] + bytes([raw[-40] ^ 1]) + raw[-39:], "checksum")
+    assert_refused(path, mutate.pack(*mutate.unpack(raw), version=2), "version 2.*newer release")
+
+
+def test_declared_sizes_and_nesting_are_checked(path, raw):
+    header, data = mutate.unpack(raw)
+    assert_refused(path, mutate.PREAMBLE.pack(b"JAXBOOST", 1, 2**60, 2**60) + raw[28:], "truncated")
+    assert_refused(path, mutate.pack(b"[" * 10**6, b""), "nested")
+    for change, cause in [
+        ({"arrays": [{"dtype": "<f4", "shape": [10**9, 10**9]}]}, "larger arrays"),
+        ({"arrays": [{"dtype": "<f4", "shape": [-1]}]}, "impossible shape"),
+        ({"arrays": [{"dtype": "|O", "shape": [1]}]}, "unknown type"),
+        ({"content": [{"array": 0}, {"array": 0}]}, "already used"),
+        ({"content": json.loads("[" * 40 + "]" * 40)}, "nested"),
+        ({"content": {"instance": {"class": "pathlib.Path", "fields": {}}}}, "unknown class"),
+        ({"content": {"instance": {"class": "Tree", "fields": {}}}}, "no model"),
+        ({"content": {"instance": {"class": "Model", "fields": {}}}}, "inconsistent"),
+    ]:
+        assert_refused(path, mutate.pack(header | change, data), cause)
+
+
+@pytest.mark.parametrize(
+    ("field", "node", "value", "cause"),
+    [
+        ("child", 1, 1, "later nodes"),
+        ("child", 0, 6, "later nodes"),
+        ("child", 0, -1, "later nodes"),
+        ("child", slice(3), [1, 3, 3], "two parents"),
+        ("child", slice(3), [0, 3, 0], "no row can reach"),
+        ("child", slice(4), [1, 3, 0, 5], "deeper"),
+        ("feature", 0, 4, "feature that the model lacks"),
+        ("value", 3, np.nan, "NaN"),
+        ("value", None, None, r"hypotheses.value is float32\[4, 7, 2\].*\[4, 7, 3\]"),
+    ],
+)
+def test_inconsistent_trees_are_refused(field, node, value, cause, path, monkeypatch):
+    model = sample("frame")
+    array = np.array(getattr(model.hypotheses, field))
+    if node is None:
+        array = array[..., :2]
+    else:
+        array[0, node] = value
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(storage.registry, "check_model", lambda model: None)
+        storage.save(model.replace(hypotheses=model.hypotheses.replace(**{field: array})), path)
+    assert_refused(path, path.read_bytes(), cause)
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "value"),
+    [("classifier", "classes_", np.arange(2)), ("regressor", "target_unit_", np.nan)],
+)
+def test_inconsistent_estimators_are_refused(name, attribute, value, path, monkeypatch):
+    estimator = sample(name)
+    setattr(estimator, attribute, value)
+    with pytest.raises(ValueError, match="do not match"):
+        storage.save(estimator, path)
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(storage.registry, "_check_fitted", lambda *_: None)
+        storage.save(estimator, path)
+    assert_refused(path, path.read_bytes(), "do not match")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
+def test_mutated_files_give_clean_errors_or_valid_models(tmp_path):
+    command = [sys.executable, SAVED / "mutate.py", "0", "5000", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    assert done.returncode == 0, done.stderr
+    outcomes = json.loads(done.stdout)
+    assert min(outcomes["refused"], outcomes["loaded"]) > 500
+
+
+def test_storage_imports_no_optional_package():
+    code = "import sys, jaxboost.storage, jaxboost.plot, jaxboost.export; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"sklearn", "matplotlib", "onnx", "shap", "pandas", "jaxboost.vision"} & set(loaded.split())
+
+
+def test_a_missing_extra_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    with pytest.raises(ImportError, match=r'pip install scikit-learn.*pip install "\.\[sklearn\]"'):
+        extras.require("sklearn", "sklearn")
+    with pytest.raises(ImportError, match="pip install scikit-learn"):
+        sample("classifier")
