@@ -152,6 +152,7 @@ def test_the_last_stage_of_a_long_fit_is_its_prediction():
     stages = list(model.staged_decision_function(X_TEST))
     assert len(stages) == 150
     assert_array_equal(stages[-1], model.decision_function(X_TEST))
+    assert_array_equal(stages[-1][7:8], model.decision_function(X_TEST[7:8]))
 
 
 @slow

@@ -24,6 +24,7 @@ def test_defaults():
     assert (model.model_.learner, model.model_.sampler) == (jb.Tree(3), jb.Bootstrap())
     assert model.estimator_.get_params() == DecisionTreeRegressor(max_depth=3).get_params()
     assert_array_equal(model.predict(X_TEST), model.model_.predict(X_TEST))
+    assert_array_equal(model.predict(X_TEST[7:8]), model.predict(X_TEST)[7:8])
     assert (model.predict(X_TEST) != fit(random_state=1).predict(X_TEST)).any()
 
 

@@ -21,12 +21,8 @@ def column_labels(X: Any) -> Names:
 
 def frame_names(X: Any) -> Names:
     """A frame's column labels, unless they are just pandas' default: the numbers from 0."""
-    labels = column_labels(X)
-    return (
-        None
-        if labels is None or (is_pandas(X) and X.columns.tolist() == list(range(len(labels))))
-        else labels
-    )
+    numbered = is_frame(X) and is_pandas(X) and X.columns.dtype.kind in "iu"
+    return None if numbered and X.columns.tolist() == list(range(X.shape[1])) else column_labels(X)
 
 
 def positions(chosen: Iterable[Any] | str | int | None, width: int, names: Names) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """What the two estimators share: the fit, the fitted attributes and the checks on X."""
 
+import copy
 import dataclasses
 import warnings
 from collections.abc import Iterator
@@ -79,8 +80,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
             return self
 
         # The state is gathered on a copy, so that a fit that fails leaves this estimator as it was.
-        fitted = object.__new__(type(self))
-        vars(fitted).update(vars(self))
+        fitted = copy.copy(self)
         if earlier is None:
             fitted.seed_ = int(check_random_state(self.random_state).randint(2**31 - 1))
         features = infer(X, self.categorical_features) if earlier is None else earlier.encode(X)
@@ -93,7 +93,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         elif self.n_iter_no_change is not None:
             stratified = is_classifier(self) and training.y.ndim == 1
             training, validation = hold_out(training, self.validation_fraction, stratified, fitted.seed_)
-        vars(self).update(vars(fitted), model_=fitted._boost(training, validation, earlier))
+        self.__dict__.update(vars(fitted), model_=fitted._boost(training, validation, earlier))
         return self
 
     def _boost(self, training: Rows, validation: Rows | None, earlier: Model | None) -> Model:
@@ -154,12 +154,9 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         model, name = self._model, type(self).__name__
         X = X if isinstance(X, Encoded) else as_table(X)
         source = model.read(X)
-        if model.schema.names is None and frame_names(X) is not None:
-            warnings.warn(f"X has feature names, but {name} was fitted without feature names", stacklevel=2)
-        elif model.schema.names is not None and not isinstance(X, Encoded) and frame_names(X) is None:
-            warnings.warn(
-                f"X does not have valid feature names, but {name} was fitted with feature names", stacklevel=2
-            )
+        if not isinstance(X, Encoded) and (frame_names(X) is None) != (model.schema.names is None):
+            has, was = ("has", "without") if model.schema.names is None else ("does not have valid", "with")
+            warnings.warn(f"X {has} feature names, but {name} was fitted {was} feature names", stacklevel=2)
         return source
 
     @property

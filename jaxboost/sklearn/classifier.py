@@ -16,7 +16,7 @@ from jaxboost.inputs.schema import Encoded
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
-from jaxboost.sklearn.stages import staged_scores
+from jaxboost.sklearn.scores import final_scores, staged_scores
 from jaxboost.sklearn.translate import rate_of
 from jaxboost.status import require
 
@@ -187,13 +187,11 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         yield from map(self._probabilities, self._staged_scores(X))
 
     def _scores(self, X: Any) -> np.ndarray:
-        return np.asarray(self._model.decision_function(self._read(X)), float) / self._divisors[-1]
+        return final_scores(self._model, self._read(X)) / self._divisors[-1]
 
     def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
         stages = staged_scores(self._model, self._read(X))
-        return (
-            scores.astype(float) / divisor for scores, divisor in zip(stages, self._divisors, strict=False)
-        )
+        return (scores / divisor for scores, divisor in zip(stages, self._divisors, strict=False))
 
     @property
     def _divisors(self) -> np.ndarray:
@@ -221,7 +219,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
             return expit(2 * scores)
         labels = self._model.labels
         if self._is_samme:
-            scale = 1 / max(np.count_nonzero(labels.present) - 1, 1)
+            scale = 1 / max(int(np.count_nonzero(labels.present)) - 1, 1)
         else:
             scale = float(_logit_scale(self._model.rule, labels))
         return softmax(scale * self._by_class(scores), axis=1)

@@ -16,6 +16,7 @@ from jaxboost.rules import R2, Rule
 from jaxboost.rules.base import NEGLIGIBLE
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
+from jaxboost.sklearn.scores import final_scores
 from jaxboost.sklearn.translate import rate_of
 from jaxboost.status import Status
 
@@ -95,7 +96,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
 
     def predict(self, X: Any) -> np.ndarray:
         """`[rows]`: the weighted median of the weak learners' predictions."""
-        return self._decode(np.asarray(self._model.predict(self._read(X))))
+        return self._decode(final_scores(self._model, self._read(X)))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """`predict` after each round."""
@@ -114,7 +115,7 @@ def _until_first_miss(model: Model) -> Model:
     if not len(misses):
         return model
     errors = history.validation_error
-    kept = np.int32(misses[0] if errors is None else errors[: misses[0]].argmin() + 1)
+    kept = np.int32(misses[0] if errors is None else np.asarray(errors)[: misses[0]].argmin() + 1)
     status = np.int32(Status.NO_EDGE if kept == misses[0] else Status.EARLY_STOPPED)
     return model.with_rounds(stopped_at(model.infos, kept, model.rounds), kept, status, errors)
 

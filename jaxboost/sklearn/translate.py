@@ -91,7 +91,7 @@ def learner_of(estimator: Any, rule: Rule, rows: int, features: int) -> Learner:
 def _count(name: str, value: Any, rows: int) -> int:
     """A number of rows, given as such or as a share."""
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and 0 < float(value) <= 1:
-        return math.ceil(value * rows)
+        return math.ceil(float(value) * rows)
     require_count(name, value, 1)
     return int(value)
 
