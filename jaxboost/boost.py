@@ -8,12 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.inputs.labels import Kind, encode, find_classes, read_weights, read_y, require_known
+from jaxboost.inputs.labels import (
+    Kind,
+    encode,
+    find_classes,
+    read_weights,
+    read_y,
+    require_known,
+    require_resolved,
+)
 from jaxboost.learners import Learner, Tree
 from jaxboost.model import Model
 from jaxboost.pytree import array_module
 from jaxboost.records import Info
 from jaxboost.rules import Discrete, Rule
+from jaxboost.rules.base import NEGLIGIBLE
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
 from jaxboost.sources import pad_rows
@@ -39,7 +48,10 @@ def init(
     """The state before the first round, or after the last one of `resume`. The arguments are those of `fit`."""
     rule, learner, sampler = settings_of(rule, learner, sampler, resume)
     data = learner.prepare(data)
-    y, weights = read_y(y, data.rows, "regression" in rule.kinds), read_weights(weights, data.rows)
+    regression = "regression" in rule.kinds
+    given, y, weights = y, read_y(y, data.rows, regression), read_weights(weights, data.rows)
+    if regression:
+        require_resolved(given)
     kind: Kind = "multilabel" if y.ndim == 2 else rule.kinds[0]
     if kind not in rule.kinds:
         raise ValueError(
@@ -119,28 +131,18 @@ def _start(
     truth, status = encode(y, weights, classes, kind)
     status = jnp.select([~data.valid, ~in_range], [int(Status.BAD_FEATURES), int(Status.BAD_SETTING)], status)
     if earlier is None:
-        tally, rounds = rule.start(truth), jnp.int32(0)
+        tally, rounds, error = rule.start(truth), jnp.int32(0), jnp.zeros((), float)
     else:
         # The earlier hypotheses voted among the earlier classes, and must go on doing so.
         same_classes = (truth.labels.present <= earlier.labels.present).all()
         truth = truth.replace(labels=earlier.labels)
         tally, rounds = earlier.replay(data.source, truth, earlier.rounds_used), earlier.rounds_used
+        error = jnp.where(jnp.arange(earlier.rounds) == rounds - 1, earlier.history.error, 0).sum()
         status = jnp.where(same_classes, status, int(Status.BAD_LABELS))
         status = jnp.where(status == int(Status.COMPLETED), earlier.status_on_resuming(), status)
     distribution = rule.distribution(tally, truth)
-    return State(
-        tally,
-        distribution,
-        rounds,
-        status.astype(jnp.int32),
-        truth,
-        rule,
-        learner,
-        sampler,
-        key,
-        len(y),
-        None,
-    )
+    settings = rule, learner, sampler, key
+    return State(tally, distribution, rounds, status.astype(jnp.int32), error, truth, *settings, len(y), None)
 
 
 def step(state: State, data: Any) -> tuple[State, Info]:
@@ -177,7 +179,9 @@ def _round(state: State, data: Data) -> tuple[State, Info]:
     tally = rule.update(state.tally, alpha, jnp.where(sound, votes, 0), truth)
     distribution = rule.distribution(tally, truth)
 
-    hopeless = verdict.useless & (not state.is_random)  # a random learner may have been unlucky
+    # A random learner may only have been unlucky.
+    spent = (state.last_error > rule.spent_error) & (tally.alpha_sum > NEGLIGIBLE)
+    hopeless = verdict.useless & (spent | (not state.is_random))
     diverged = ~sound | (rule.log_loss(tally, distribution, truth) > _MAX_LOG_LOSS)
     status = jnp.select(
         [~running, sound & verdict.perfect, diverged, hopeless],
@@ -191,6 +195,7 @@ def _round(state: State, data: Data) -> tuple[State, Info]:
         distribution=distribution,
         rounds_used=state.rounds_used + counts,
         status_code=status.astype(jnp.int32),
+        last_error=jnp.where(counts, verdict.error, state.last_error),
     )
     info = Info(jnp.where(sound, verdict.error, 1), alpha, truth.error(tally.scores), bound, hypothesis)
     return after, data.replicated(info)

@@ -58,12 +58,12 @@ class Ensemble(PyTree):
         return jnp.zeros((source.shape[0], *self.labels.score_shape), float)
 
     def add_scores(self, scores: Array, source: Source) -> Array:
-        """`scores` plus the sum of alpha times the votes."""
+        """`scores` plus the sum of alpha times the votes, or plus their weighted median."""
+        if self.labels.kind == "regression":
+            return scores + self._medians(source)(len(self.alpha) - 1)
         return self.scan(lambda total, alpha, votes: (total + alpha * votes, None), scores, source)[0]
 
     def scores(self, source: Source) -> Array:
-        if self.labels.kind == "regression":
-            return self._medians(source)(len(self.alpha) - 1)
         return self.add_scores(self.no_scores(source), source)
 
     def staged(self, source: Source, summary: Callable[[Array], Any] = lambda scores: scores) -> Any:

@@ -229,7 +229,8 @@ class Model(Progress, PyTree):
     def status_on_resuming(self) -> Array:
         """The status that a longer fit would have had here."""
         temporary = self.status_code == int(Status.EARLY_STOPPED)
-        temporary |= (self.status_code == int(Status.NO_EDGE)) & self.is_random
+        never_lucky = (self.history.alpha.sum() <= NEGLIGIBLE) & self.is_random
+        temporary |= (self.status_code == int(Status.NO_EDGE)) & never_lucky
         return jnp.where(temporary, int(Status.COMPLETED), self.status_code)
 
     def require_usable(self) -> None:
@@ -241,7 +242,7 @@ class Model(Progress, PyTree):
     def map_scores(self, finish: scoring.Finish, X: Any) -> Array:
         """`finish` of the scores of `X`."""
         source = self.read(X)
-        if is_traced(self, source) or self.batch_shape or self.labels.kind == "regression":
+        if is_traced(self, source) or self.batch_shape:
             return self.apply(scoring.finished(finish), source)
         with eagerly():
             return scoring.in_chunks(self._chunks, source, finish)

@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jaxboost.inputs.labels import Truth
 from jaxboost.search.plan import default_plan
-from jaxboost.search.sums import UNCHECKED, running_sum, take
+from jaxboost.search.sums import count_below, running_sum
 from jaxboost.settings import Settings, positive
 from jaxboost.task import Task
 
@@ -28,14 +28,16 @@ class Sampler(Settings):
 
 
 class Bootstrap(Sampler):
-    """Boosting by resampling: draw as many rows as there are, with replacement, in proportion to
-    their weights. A row then weighs the number of times that it was drawn.
+    """Boosting by resampling: rows are drawn with replacement, in proportion to their weights.
+
+    Of `n` rows, one of weight `w` is drawn Poisson(`n w`) times, and then weighs that count
+    (Oza and Russell, 2001, "Online bagging and boosting").
     """
 
     def factors(self, weights: Array, truth: Truth, key: Array) -> Array:
-        counted = jnp.arange(len(weights)) < (weights > 0).sum()
-        counts = jnp.zeros(len(weights), jnp.int32).at[draw_rows(weights, key)].add(counted, **UNCHECKED)
-        return counts / lax.stop_gradient(jnp.where(counts > 0, weights, 1))
+        weights = lax.stop_gradient(weights)
+        counts = _poisson_quantile((weights > 0).sum() * weights, _uniform(key, len(weights)))
+        return counts / jnp.where(counts > 0, weights, 1)
 
 
 class Subsample(Sampler):
@@ -44,7 +46,7 @@ class Subsample(Sampler):
     fraction: float = positive(0.5, most=1)
 
     def factors(self, weights: Array, truth: Truth, key: Array) -> Array:
-        return (jax.random.uniform(key, weights.shape) < self.fraction).astype(float)
+        return (_uniform(key, len(weights)) < self.fraction).astype(float)
 
 
 class Undersample(Sampler):
@@ -62,7 +64,7 @@ class Undersample(Sampler):
         sizes = jnp.zeros(truth.labels.outputs, jnp.int32).at[truth.y].add(weights > 0)
         rarest = jnp.where(sizes > 0, sizes, len(weights)).min()
         chance = jnp.where(sizes > rarest, self.ratio * rarest / jnp.maximum(sizes, 1), 1)
-        return (jax.random.uniform(key, weights.shape) < chance[truth.y]).astype(float)
+        return (_uniform(key, len(weights)) < chance[truth.y]).astype(float)
 
 
 def draw_rows(weights: Array, key: Array) -> Array:
@@ -70,9 +72,30 @@ def draw_rows(weights: Array, key: Array) -> Array:
     # Whole numbers add up exactly, so a row of weight zero is never drawn.
     ends = running_sum(jnp.round(lax.stop_gradient(weights) * 2**30).astype(jnp.uint32), default_plan())
     darts = (jax.random.bits(key, weights.shape, jnp.uint32) >> 2) % ends[-1]
-    # A bisection in unrolled steps, which fuse into one pass. `jnp.searchsorted` is slower.
-    bits = (len(ends) - 1).bit_length()
-    ends, found = jnp.pad(ends, (0, 2**bits - len(ends)), mode="edge"), jnp.zeros(len(darts), jnp.int32)
-    for step in (2**bit for bit in reversed(range(bits))):
-        found += jnp.where(take(ends, found + (step - 1)) <= darts, step, 0).astype(jnp.int32)
-    return found
+    return count_below(ends, darts + 1)
+
+
+def _uniform(key: Array, rows: int) -> Array:
+    """`[rows]` numbers in (0, 1): the row numbers, scrambled by two keyed passes of an integer hash.
+
+    On a CPU, `jax.random.uniform` would take a quarter of a small round.
+    """
+    state = jnp.arange(rows, dtype=jnp.uint32)
+    for word in jax.random.key_data(key):
+        state += word
+        for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's constants
+            state = (state ^ (state >> shift)) * jnp.uint32(multiplier)
+    return ((state >> 9).astype(float) + 0.5) / 2**23
+
+
+def _poisson_quantile(mean: Array, level: Array) -> Array:
+    """Summed term by term for a small mean, and by the Cornish-Fisher expansion for a large one."""
+    term = reached = jnp.exp(-mean)
+    count = jnp.zeros_like(mean)
+    for k in range(1, 15):
+        count += level > reached
+        term *= mean * (1 / k)
+        reached += term
+    normal = 2**0.5 * lax.erf_inv(2 * level - 1)
+    expanded = jnp.round(mean + jnp.sqrt(mean) * normal + (normal**2 - 1) / 6)
+    return jnp.where(mean < 4, count, jnp.maximum(expanded, 0))

@@ -12,7 +12,7 @@ from jax import Array
 from jaxboost.ensemble import Ensemble, by_columns
 from jaxboost.inputs.labels import Truth, encode
 from jaxboost.learners import Tree
-from jaxboost.records import take_rounds
+from jaxboost.records import on_host, take_rounds
 from jaxboost.rules.base import Tally
 from jaxboost.sources import Matrix, Source, with_rounded_rows
 from jaxboost.status import is_usable
@@ -49,12 +49,17 @@ def _marked(good: Array, result: Array) -> Array:
 
 def split_rounds(ensemble: Ensemble, used: int) -> list[Ensemble]:
     """The ensemble in chunks of one size, so that one compiled program serves any number of rounds."""
+    # A median cannot be taken in parts, so regression has one chunk, of one of a few sizes.
+    size = max(1 << (used - 1).bit_length(), 32) if ensemble.labels.kind == "regression" else _CHUNK
+    hypotheses, alpha = on_host((ensemble.hypotheses, ensemble.alpha))
+    if not len(alpha):
+        hypotheses, alpha = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), (hypotheses, alpha))
     chunks = []
-    for start in range(0, used, _CHUNK):
-        index = np.arange(start, start + _CHUNK)
-        hypotheses, alpha = take_rounds((ensemble.hypotheses, ensemble.alpha), np.minimum(index, used - 1))
-        chunks.append(ensemble.replace(hypotheses=hypotheses, alpha=np.where(index < used, alpha, 0)))
-    return jax.device_put(chunks) or [ensemble.replace(alpha=jnp.zeros_like(ensemble.alpha))]
+    for start in range(0, max(used, 1), size):
+        index = np.arange(start, start + size)
+        part, weights = take_rounds((hypotheses, alpha), np.minimum(index, max(used - 1, 0)))
+        chunks.append(ensemble.replace(hypotheses=part, alpha=np.where(index < used, weights, 0)))
+    return jax.device_put(chunks)
 
 
 def in_chunks(chunks: list[Ensemble], source: Source, finish: Finish) -> Array:

@@ -39,6 +39,7 @@ class State(Progress, PyTree):
     distribution: Distribution
     rounds_used: Array
     status_code: Array  # COMPLETED for as long as the fit can go on
+    last_error: Array
     truth: Truth
     rule: Rule
     learner: Learner

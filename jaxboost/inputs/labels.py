@@ -147,6 +147,19 @@ def read_y(y: Any, rows: int, regression: bool) -> Any:
     return narrow
 
 
+def require_resolved(y: Any) -> None:
+    """Raise if concrete regression targets differ by too little for the working precision."""
+    if is_traced(y):
+        return
+    y, info = np.asarray(y, np.float64), np.finfo(jnp.result_type(float))
+    spread, least = np.ptp(y), max(16 * float(info.eps) * np.abs(y).max(), float(info.tiny) / float(info.eps))
+    require(
+        not 0 < spread < least,
+        f"y varies by only {spread:.3g}, which {info.dtype} cannot resolve at its size. Centre and scale it, "
+        "or use jaxboost.sklearn.AdaBoostRegressor, which does so itself.",
+    )
+
+
 def read_weights(weights: Any, rows: int) -> Any:
     """Sample weights as a checked `[rows]` array."""
     if weights is None:

@@ -66,7 +66,10 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
     """Split every node of one level that can be split, and move the rows down."""
     place = jnp.where(growth.node >= growth.first, growth.node - growth.first, width)
     active = jnp.where(task.row_weights > 0, place, width)
-    weight = group_sum(task.row_weights[:, None], place, width)[:, 0]
+    if width == 1:  # the root, where both kinds of weight sum to 1
+        weight = cover = jnp.ones(1, float)
+    else:
+        weight, cover = group_sum(jnp.stack([task.row_weights, task.sample_weights], axis=1), place, width).T
     low, span = _target_ranges(task, active, width)
 
     # Pure nodes are left out of a wide level, so that its cost follows the nodes that remain.
@@ -107,13 +110,13 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
         missing_left=found.missing_left,
         gain=gain,
         weight=weight,
-        cover=group_sum(task.sample_weights[:, None], place, width)[:, 0],
+        cover=cover,
     )
     level = choose(splits, level, _blank(width, data.words))
     nodes = jax.tree.map(
         lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, growth.first, 0), growth.nodes, level
     )
-    moved = nodes.descend(growth.node, data.cells)
+    moved = nodes.descend(growth.node[:1] if width == 1 else growth.node, data.cells)  # all start at the root
     return _Growth(nodes, moved, growth.end, growth.end + made[-1], growth.depth + 1)
 
 
@@ -131,14 +134,16 @@ def _deposits(
     """The class masses that each row adds. `y` holds classes, or targets scaled to [0, 1]."""
     rows, outputs = y.shape
     ungrouped = jnp.zeros(rows, jnp.int32)
-    if classes is not None and outputs == 1:
-        deposits = [Deposit(y[:, 0], units.astype(int), classes)]
+    labelled = classes is not None and outputs == 1
+    if labelled:
+        deposits = [Deposit(y[:, 0], units.astype(int), classes or 2)]
     else:
         upper = jnp.round(units * y).astype(int)
         deposits = [Deposit(ungrouped, jnp.concatenate([units.astype(int) - upper, upper], axis=1), 1)]
     if limits.min_rows > 1:
         deposits.append(Deposit(ungrouped, units.any(1, keepdims=True).astype(int), 1))
-    return tuple(deposits), Objective(limits.criterion, classes or 2, outputs, limits.min_rows)
+    exclusive = labelled and limits.min_rows == 1
+    return tuple(deposits), Objective(limits.criterion, classes or 2, outputs, limits.min_rows, exclusive)
 
 
 def _draw_features(features: int, size: int, width: int, key: Array, depth: Any) -> FeatureDraw | None:
@@ -153,29 +158,31 @@ def _fill_leaves(nodes: Nodes, leaf: Array, task: Task) -> Nodes:
     """Give each leaf its weights and value, in floating point and with gradients."""
     size, rows, classes = len(nodes.child), len(leaf), task.num_classes
 
-    def by_leaf(values: Array) -> Array:
-        return group_sum(values.reshape(rows, -1), leaf, size).reshape(size, *values.shape[1:])
+    def by_leaf(values: Array) -> tuple[Array, Array]:
+        """The sums of `values`, and in the same pass those of the sample weights."""
+        sums = group_sum(jnp.column_stack([values.reshape(rows, -1), task.sample_weights]), leaf, size)
+        return sums[:, :-1].reshape(size, *values.shape[1:]), sums[:, -1]
 
     if classes is None:
-        weight = by_leaf(task.weights)
+        weight, cover = by_leaf(task.weights)
         # Sums of differences from one target keep their precision when all targets lie far from zero.
         anchor = lax.stop_gradient(_target_ranges(task, jnp.where(task.row_weights > 0, leaf, size), size)[0])
         anchor = jnp.where(jnp.isfinite(anchor), anchor, 0).reshape(weight.shape)
-        share = _ratio(task.weights, weight[leaf])
-        value = anchor + by_leaf(share * (task.y - anchor[leaf]))
+        value = anchor + by_leaf(_ratio(task.weights, weight[leaf]) * (task.y - anchor[leaf]))[0]
     else:
         if task.y.ndim == 1:
             masses = group_sum(task.weights[:, None], leaf * classes + task.y, size * classes).reshape(
-                size, classes
+                size, -1
             )
+            cover = group_sum(task.sample_weights[:, None], leaf, size)[:, 0]
         else:
-            masses = by_leaf(task.weights[..., None] * jax.nn.one_hot(task.y, classes))
+            masses, cover = by_leaf(task.weights[..., None] * jax.nn.one_hot(task.y, classes))
         weight = masses.sum(-1)
         value = _ratio(masses, weight[..., None])
     is_leaf = nodes.child == 0
     return nodes.replace(
         weight=jnp.where(is_leaf, weight.reshape(size, -1).sum(1), nodes.weight),
-        cover=jnp.where(is_leaf, by_leaf(task.sample_weights), nodes.cover),
+        cover=jnp.where(is_leaf, cover, nodes.cover),
         value=value,
         output_weight=weight if task.y.ndim == 2 else None,
     )

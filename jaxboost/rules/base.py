@@ -54,6 +54,7 @@ class Rule(Settings):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("classes",)
     criterion: ClassVar[str] = "gini"
+    spent_error: ClassVar[float] = 1.0  # after a round with more error, a useless draw ends a random fit
     per_class: ClassVar[bool] = False  # whether each class is a two-class problem of its own
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
@@ -135,13 +136,13 @@ def weigh_rows(exponents: Array, truth: Truth, factor: Array | float = 1.0) -> t
         share = truth.labels.present / truth.labels.present.sum()
         weights, log_weights = weights[:, None] * share[None], log_weights[:, None]
     counted = (weights > 0) & (factor > 0)
-    shift = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
-    shift = jnp.where(shift > -jnp.inf, shift, 0)
+    largest = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
+    shift = jnp.where(largest > -jnp.inf, largest, 0)
     terms = weights * factor * jnp.exp(jnp.minimum(exponents - shift, _MAX_EXPONENT))
     total = terms.sum()
     # Beyond 1 / eps, a margin swallows the sample weight's logarithm, and every term can underflow.
     safe = jnp.where(total > 0, total, 1)
-    return terms / safe, jnp.where(counted.any(), jnp.log(safe) + shift, -jnp.inf), counted
+    return terms / safe, jnp.log(safe) + largest, counted
 
 
 def _magnitude(votes: Array, like: Array) -> Array:

@@ -24,7 +24,9 @@ class R2(Rule):
 
     A row's loss `L` comes from its absolute error as a share of the largest. With weighted mean loss
     `e`, `alpha = learning_rate * ln((1 - e) / e)`, and weights are multiplied by `exp(-alpha (1 - L))`.
-    A hypothesis with `e >= 1/2` is dropped, unless it is the first.
+    A hypothesis with `e >= 1/2` is dropped, unless it is the first. That ends the fit. With a sampler,
+    it counts as an unlucky draw instead, unless the round before was already near chance (`e > 0.4`):
+    by then the weights sit on outliers, and more rounds do harm.
 
     Drucker (1997), "Improving regressors using boosting techniques".
 
@@ -35,6 +37,7 @@ class R2(Rule):
     loss: str = static(default="linear")
 
     kinds: ClassVar[tuple[Kind, ...]] = ("regression",)
+    spent_error: ClassVar[float] = 0.4
 
     def __post_init__(self) -> None:
         if self.loss not in _LOSSES:

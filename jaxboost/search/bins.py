@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxboost.pytree import PyTree, static
 from jaxboost.search.plan import Plan
-from jaxboost.search.sums import take, tile_size
+from jaxboost.search.sums import count_below, take, tile_size
 from jaxboost.search.tiles import Columns, aligned_empty, for_each_tile
 
 
@@ -32,6 +32,8 @@ class Bins(PyTree):
 
     def cells(self, columns: Array) -> Array:
         """For one column of each row, a value on the same side of every split as the real one."""
+        if len(columns) == 1:
+            return take(self.highest[columns[0]], self.codes[columns[0]].astype(jnp.int32))
         codes = take(self.codes, (columns, jnp.arange(len(columns))))
         return take(self.highest, (columns, codes.astype(columns.dtype)))
 
@@ -78,6 +80,9 @@ def _bin_on_device(
     return lax.map(one, features, batch_size=size)
 
 
+_count_below = jax.jit(count_below)
+
+
 def _code_dtype(size: int) -> np.dtype:
     return np.dtype(np.uint8 if size <= 2**8 else np.uint16)
 
@@ -94,7 +99,9 @@ def _bin_column(
     else:
         values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)  # as devices see them
         lowest, highest = _quantile_ranges(xp, bins, xp.sort(values), xp.maximum((~missing).sum(), 1))
-        codes = xp.searchsorted(highest, values)
+        # Once there are enough rows to repay compiling it, XLA's search is ten times faster than NumPy's.
+        search = np.searchsorted if xp is np and len(values) < 2**15 else _count_below
+        codes = xp.asarray(search(highest, values))
     if has_missing:
         codes = xp.where(missing, bins, codes)
         lowest, highest = (xp.append(edges, xp.full(1, np.nan, edges.dtype)) for edges in (lowest, highest))

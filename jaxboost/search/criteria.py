@@ -14,9 +14,9 @@ from jax import Array
 _MAX_UNROLLED = 32
 
 
-def add_up(terms: Array) -> Array:
+def add_up(terms: Array | list[Array]) -> Array:
     """Sum over the first axis. A short sum is written out, so that XLA fuses it with its neighbours."""
-    if len(terms) > _MAX_UNROLLED:
+    if not isinstance(terms, list) and len(terms) > _MAX_UNROLLED:
         return terms.sum(0, dtype=terms.dtype)
     return functools.reduce(jnp.add, [terms[i] for i in range(len(terms))])
 
@@ -77,10 +77,10 @@ class Gini(Criterion):
         return _real(mass) * _real(weight - mass) / _real(jnp.maximum(weight, 1))
 
     def class_gain(self, mass: Array, weight: Array, total_mass: Array, total_weight: Array) -> Array:
-        # One division, and no difference of nearly equal impurities.
+        # No difference of nearly equal impurities, and one division for all the classes of a cut.
         left, right = _real(weight), _real(total_weight - weight)
         imbalance = _real(mass) * right - _real(total_mass - mass) * left
-        return imbalance * imbalance / (left * right * _real(total_weight) + 1)
+        return imbalance * imbalance * (1 / (left * right * _real(total_weight) + 1))
 
 
 class Entropy(Criterion):

@@ -44,10 +44,12 @@ class Data(Encoded):
         return self.replace(rows=self.source.shape[0], schema=None)
 
     def cells(self, features: Array) -> Array:
-        """For one feature of each row, a value on the same side of every split as the real one."""
+        """For one feature of each row, or one `[1]` for all, a value on the same side of every split as
+        the real one."""
         if isinstance(self.numeric, Bins) and self.categorical is None:
             return self.numeric.cells(features)  # contiguous bytes, where the source is strided
-        return lax.stop_gradient(self.source.cells(features)).astype(float)
+        values = self.source.columns(features)[0] if len(features) == 1 else self.source.cells(features)
+        return lax.stop_gradient(values).astype(float)
 
     def replicated(self, tree: Any) -> Any:
         """A round's results, held whole on every device that shares the data."""
@@ -73,7 +75,9 @@ class Data(Encoded):
         cut = best_cuts(order, level) if level.width <= FEW_NODES else _run_by_run(_wide_cuts)(order, level)
         feature = order.feature[cut.lane]
         # Each row is read on its own node's feature, and the rows beside a cut are in that node.
-        values = self.cells(feature[jnp.minimum(level.node, level.width - 1)])
+        values = self.cells(
+            feature if level.width == 1 else feature[jnp.minimum(level.node, level.width - 1)]
+        )
         saw_missing = order.missing_first[cut.lane] | jnp.isnan(values[cut.last])
         return Split(
             gain=cut.gain,

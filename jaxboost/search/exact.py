@@ -16,9 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search.criteria import add_up
 from jaxboost.search.level import Candidate, Level, Objective, first_best
 from jaxboost.search.order import SEGMENT, Order
-from jaxboost.search.sums import map_tiles, running_sum, sweep, take, tile_size
+from jaxboost.search.segments import segment_adder
+from jaxboost.search.sums import Swept, empty_sweep, running_sum, sweep, take, tile_size
 
 
 class Cut(Candidate):
@@ -66,6 +68,8 @@ def _batchable_search(objective: Objective) -> Callable[[Order, Array, Array | N
 
 def _search(objective: Objective, order: Order, table: Array, allowed: Array | None) -> Cut:
     total = table.sum(0, dtype=table.dtype)
+    if total.shape == (2, 1):  # a reduction down so narrow a table is slow on a GPU
+        total = jnp.stack([table[:, channel].sum(0, dtype=table.dtype) for channel in range(2)])
     tolerance = objective.tolerance(total)
     pruned = len(table) - 1 >= order.plan.min_pruned_rows
     gains = (_bounds if pruned else _scan_all)(objective, order, table, total)
@@ -81,12 +85,12 @@ def _search(objective: Objective, order: Order, table: Array, allowed: Array | N
     problems = jnp.arange(len(lane))
     left, whole = weight[position, problems], objective.weight(total)
     # Rows of other nodes, and absent ones, add no weight. Step over them.
-    high, last = (weight <= left[None]).sum(0), (weight < whole[None]).sum(0)
+    low, high, last = ((weight < limit[None]).sum(0) for limit in (left, left + 1, whole))
     return Cut(
         gain=gains[problems, lane],
         tolerance=tolerance,
         lane=lane,
-        low=rows[position, problems],
+        low=rows[low, problems],
         high=rows[high, problems],
         last=rows[last, problems],
         heavier_left=left >= whole - left,
@@ -107,79 +111,76 @@ def _scan_lanes(
 
 def _scan_all(objective: Objective, order: Order, table: Array, total: Array) -> Array:
     """The best gain of every lane, `[problems, lanes]`, with all lanes advancing side by side."""
-    by_channel = jnp.moveaxis(table, 1, 0)
+    # An accelerator needs more to do at once, so there each segment is a part with its own running sum.
+    parts = 1 if order.plan.serial else len(order.cuts)
+    by_channel, length = jnp.moveaxis(table, 1, 0), min(len(table) - 1, order.positions // parts)
+    rows = order.rows.reshape(parts, -1, order.lanes).swapaxes(0, 1)[:length]
+    cuts = order.cuts.reshape(parts, -1, order.lanes).swapaxes(0, 1)
 
-    def fetch(position: Array) -> Array:
-        return take(by_channel, np.s_[:, take(order.rows, position)])
+    def fetch(item: tuple[Array, Any]) -> Array:
+        return take(by_channel, np.s_[:, item[0]])
 
-    def score(position: Array, left: Array, _: Array) -> Array:
-        place = position.astype(jnp.uint32)
-        can_cut = (take(order.cuts, place // SEGMENT) >> (place % SEGMENT)) & 1
-        return jnp.where(can_cut[:, None] == 1, objective.gain(left, total[:, None]), -jnp.inf)
+    def score(item: tuple[Array, Array], left: Array, _: Array) -> Array:
+        can_cut = (take(cuts, item[1] // SEGMENT) >> (item[1] % SEGMENT)) & 1
+        return jnp.where(can_cut[..., None] == 1, objective.gain(left, total[:, None, None]), -jnp.inf)
 
-    return sweep(fetch, score, len(table) - 1, order.plan).T
+    start = empty_sweep((len(total), parts, order.lanes, total.shape[1]), table.dtype)
+    if parts > 1:
+        sums = add_up([fetch((rows[i], i)) for i in range(length)])
+        start = start._replace(left=jnp.cumsum(sums, axis=1, dtype=sums.dtype) - sums)
+    return sweep((rows, np.arange(length, dtype=np.uint32)), fetch, score, start, order.plan).best.max(0).T
 
 
 def _bounds(objective: Objective, order: Order, table: Array, total: Array) -> Array:
     """An upper bound on the best gain of every lane, `[problems, lanes]`."""
     plan, segments = order.plan, len(order.cuts)
-    width = plan.gather_width or total.size
-    table = jnp.pad(table.reshape(len(table), -1), ((0, 0), (0, -total.size % width)))
-    size = tile_size(order.lanes, plan.tile_sums // (segments * table.shape[1]))
-    tables = jnp.moveaxis(table.reshape(len(table), -1, width), 1, 0)
+    size = tile_size(segments, plan.tile_sums // (order.lanes * total.size))
+    adder = segment_adder(order, table, objective.exclusive)
 
-    def bound_tile(start: Array) -> Array:
-        sums = _segment_sums(order, tables, start, size)[:, : total.size].reshape(
-            segments, *total.shape, size
-        )
-        cuts = lax.dynamic_slice_in_dim(order.cuts, start, size, axis=1)
+    def fetch(item: tuple[Any, Array, Array]) -> Array:
+        step = adder.decode(item[0]).reshape(*total.shape, order.lanes)
+        return jnp.where(item[2], step, 0) if segments % size else step
 
-        def score(segment: Array, left: Array, step: Array) -> Array:
-            # Inside a run of equal values there is no cut, however well one would do.
-            bound = objective.bound(left - step, step, total[..., None])
-            return jnp.where(take(cuts, segment)[None] != 0, bound, -jnp.inf)
+    def score(item: tuple[Any, Array, Array], left: Array, step: Array) -> Array:
+        # Inside a run of equal values there is no cut, however well one would do.
+        has_cut = (item[1] != 0) & (item[2] if segments % size else True)
+        return jnp.where(has_cut[None], objective.bound(left - step, step, total[..., None]), -jnp.inf)
 
-        return sweep(functools.partial(take, sums), score, segments, plan)
+    def add_tile(tile: Any, swept: Swept) -> Swept:
+        first = jnp.minimum(tile * size, segments - size).astype(jnp.int32)
+        is_new = first + jnp.arange(size) >= tile * size  # the last tile may overlap the one before
+        items = adder.sums(first, size), lax.dynamic_slice_in_dim(order.cuts, first, size), is_new
+        return sweep(items, fetch, score, swept, plan)
 
-    return map_tiles(bound_tile, order.lanes, size)
-
-
-def _segment_sums(order: Order, tables: Array, start: Array, size: int) -> Array:
-    """Add `[groups, rows + 1, width]` tables along a tile of lanes: `[segments, groups * width, size]`."""
-    tile = lax.dynamic_slice_in_dim(order.rows, start, size, axis=0 if order.lanes_first else 1)
-    if order.lanes_first:
-        slots, axes = [tile.reshape(size, -1, SEGMENT)[:, :, i] for i in range(SEGMENT)], (2, 0, 3, 1)
-    else:
-        slots, axes = [tile.reshape(-1, SEGMENT, size)[:, i] for i in range(SEGMENT)], (1, 0, 3, 2)
-
-    def add_slots(table: Array) -> Array:
-        # Written out, the additions fuse with the gathers. A reduction would store them all first.
-        return functools.reduce(jnp.add, [take(table, rows) for rows in slots])
-
-    sums = add_slots(tables[0])[None] if len(tables) == 1 else lax.map(add_slots, tables)
-    if order.plan.serial:  # fused with the transpose, the gathers would not be vectorised
-        sums = lax.optimization_barrier(sums)
-    return sums.transpose(axes).reshape(len(order.cuts), -1, size)
+    start = empty_sweep((*total.shape, order.lanes), table.dtype)
+    return (
+        add_tile(0, start) if size == segments else lax.fori_loop(0, -(-segments // size), add_tile, start)
+    ).best
 
 
 def _refine(
     objective: Objective, order: Order, table: Array, total: Array, bounds: Array, tolerance: Array
 ) -> Array:
-    """The exact gain of each lane that might win or tie, and -inf for the rest: `[problems, lanes]`."""
-    problems = jnp.arange(len(bounds))[:, None]
-    # Growing with the lanes, the batch caps the number of steps even if nothing can be pruned.
-    wanted = max(order.lanes // 1024, order.plan.min_refined_cells // (order.positions * len(bounds)))
-    batch = max(1, min(wanted, order.lanes, order.plan.tile_sums // (order.positions * total.size)))
+    """The exact gain of each lane that might win or tie, and -inf for most others: `[problems, lanes]`.
 
-    def unsettled(state: tuple[Array, Array]) -> Array:
-        bound, best = state[0].max(1), state[1].max(1)
-        return jnp.any((bound > -jnp.inf) & (bound >= best - 2 * tolerance))
+    The lanes are dealt into piles, and each step scans the lane of the highest bound in every pile.
+    """
+    problems = len(bounds)
+    # Growing with the lanes, the piles cap the number of steps even if nothing can be pruned.
+    wanted = max(order.lanes // 1024, order.plan.min_refined_cells // (order.positions * problems))
+    piles = max(1, min(wanted, order.lanes, order.plan.tile_sums // (order.positions * total.size)))
+    bounds = jnp.pad(bounds, ((0, 0), (0, -order.lanes % piles)), constant_values=-jnp.inf)
+    bounds = bounds.reshape(problems, -1, piles)
 
-    def scan_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        bounds, gains = state
-        highest, lanes = lax.top_k(bounds, batch)
+    def scan_best(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        bounds, gains, _ = state
+        place = bounds.argmax(1).astype(jnp.int32)
+        lanes = jnp.minimum(place * piles + jnp.arange(piles, dtype=jnp.int32)[None], order.lanes - 1)
         exact = _scan_lanes(objective, order, table, total, lanes)[2].max(0)
-        exact = jnp.where(highest > -jnp.inf, exact, -jnp.inf)
-        return bounds.at[problems, lanes].set(-jnp.inf), gains.at[problems, lanes].max(exact)
+        scanned = (jnp.arange(bounds.shape[1])[None, :, None] == place[:, None]) & (bounds > -jnp.inf)
+        bounds, gains = jnp.where(scanned, -jnp.inf, bounds), jnp.where(scanned, exact[:, None], gains)
+        bound = bounds.max((1, 2))
+        return bounds, gains, jnp.any((bound > -jnp.inf) & (bound >= gains.max((1, 2)) - 2 * tolerance))
 
-    return lax.while_loop(unsettled, scan_best, (bounds, jnp.full_like(bounds, -jnp.inf)))[1]
+    start = bounds, jnp.full_like(bounds, -jnp.inf), jnp.bool(True)
+    return lax.while_loop(lambda state: state[2], scan_best, start)[1].reshape(problems, -1)[:, : order.lanes]

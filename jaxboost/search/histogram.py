@@ -10,7 +10,6 @@ from jax import Array, lax
 from jaxboost.search.bins import Bins
 from jaxboost.search.level import (
     FEW_NODES,
-    Deposit,
     Level,
     Split,
     better,
@@ -19,11 +18,8 @@ from jaxboost.search.level import (
     midpoint,
     no_split,
 )
-from jaxboost.search.plan import Plan
-from jaxboost.search.sums import UNCHECKED, running_sum, sweep, take, tile_size
-
-_STREAMS = 4
-_COPIES = 32
+from jaxboost.search.scatter import histograms, rows_in_play
+from jaxboost.search.sums import empty_sweep, running_sum, sweep, tile_size
 
 
 def binned_split(bins: Bins, level: Level, words: int, combine: Callable[[Array], Array]) -> Split:
@@ -38,7 +34,7 @@ def binned_split(bins: Bins, level: Level, words: int, combine: Callable[[Array]
     if level.width <= FEW_NODES:
         return search(False, level)
     # Picking out a window's rows takes a pass over all rows, so a window holds at least as much work.
-    wanted = max(bins.plan.tile_sums // 8, len(level.node) * 16) // (per_node * len(bins.feature))
+    wanted = max(bins.plan.tile_sums // 4, len(level.node) * 16) // (per_node * len(bins.feature))
     return by_windows(functools.partial(search, True), level, min(max(wanted, FEW_NODES), level.width))
 
 
@@ -54,12 +50,12 @@ def _search_nodes(
     bins: Bins, words: int, combine: Callable[[Array], Array], per_node: int, compact: bool, level: Level
 ) -> Split:
     columns = len(bins.feature)
-    size = tile_size(columns, bins.plan.tile_sums // (per_node * level.width))
-    chosen = _rows_in_play(level, bins.plan) if compact else None
+    size = tile_size(columns, bins.plan.tile_sums * 4 // (per_node * level.width))
+    chosen = rows_in_play(level, bins.plan) if compact else None
 
     @jax.jit  # traced once, for the shapes and for the loop
     def search_tile(start: Array) -> Split:
-        sums = combine(_histograms(bins, level, start, size, chosen))
+        sums = combine(histograms(bins, level, start, size, chosen))
         return _best_in_histograms(bins, level, sums, start, words)
 
     if size == columns:
@@ -69,73 +65,6 @@ def _search_nodes(
         return better(best, search_tile(jnp.minimum(tile * size, columns - size).astype(jnp.int32)))
 
     return lax.fori_loop(0, -(-columns // size), keep_better, no_split(lambda: search_tile(jnp.int32(0))))
-
-
-def _rows_in_play(level: Level, plan: Plan) -> tuple[Array, Array]:
-    """The numbers of the rows that are in a node, packed at the front, and their count."""
-    inside, rows = level.node < level.width, len(level.node)
-    place = running_sum(inside.astype(jnp.int32), plan)
-    packed = jnp.zeros(rows, jnp.int32).at[jnp.where(inside, place - 1, rows)]
-    return packed.set(jnp.arange(rows, dtype=jnp.int32), mode="drop"), place[-1]
-
-
-def _histograms(
-    bins: Bins, level: Level, start: Array, size: int, chosen: tuple[Array, Array] | None
-) -> Array:
-    """`[bins, channels, nodes, size]` sums for a tile of columns, over all rows or the `chosen` ones."""
-    plan, rows = bins.plan, len(level.node)
-    block = tile_size(rows, plan.block_rows if chosen is None else min(plan.block_rows, max(rows // 16, 256)))
-    count = rows if chosen is None else chosen[1]
-
-    def add_block(i: Array, sums: list[Array]) -> list[Array]:
-        first = jnp.minimum(i * block, rows - block).astype(jnp.int32)
-        place = first + jnp.arange(block, dtype=jnp.int32)
-        fresh = (place >= i * block) & (place < count)  # the last block overlaps, or runs past the end
-        part = functools.partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=block)
-        if chosen is None:
-            codes = lax.dynamic_slice(bins.codes, (start, first), (size, block))
-        else:
-            picked = part(chosen[0])
-            part = functools.partial(take, index=picked)
-            codes = take(bins.codes, (start + jnp.arange(size, dtype=jnp.int32)[:, None], picked[None]))
-        node = jnp.minimum(part(level.node), level.width - 1)
-        return [
-            _scatter(
-                total,
-                codes,
-                (part(d.group) * level.width + node) * bins.size,
-                part(d.amounts) * fresh[:, None],
-                plan,
-            )
-            for total, d in zip(sums, level.deposits, strict=True)
-        ]
-
-    def blank(deposit: Deposit) -> Array:
-        places = deposit.groups * level.width * bins.size
-        return jnp.zeros((size, places, deposit.amounts.shape[1]), deposit.amounts.dtype)
-
-    sums = lax.fori_loop(0, -(-count // block), add_block, [blank(deposit) for deposit in level.deposits])
-    by_bin = [s.reshape(size, -1, level.width, bins.size, s.shape[-1]).transpose(3, 1, 4, 2, 0) for s in sums]
-    return jnp.concatenate([s.reshape(bins.size, -1, level.width, size) for s in by_bin], axis=1)
-
-
-def _scatter(sums: Array, codes: Array, offset: Array, amounts: Array, plan: Plan) -> Array:
-    """Add `[rows, k]` amounts to `sums[column, offset + code]`, for `[columns, rows]` codes."""
-    columns, rows = codes.shape
-    if plan.serial:
-        # A CPU scatter is fast only in one dimension, and uses one core. Independent ones run side by side.
-        def add_column(column: tuple[Array, Array]) -> Array:
-            return column[0].at[offset + column[1]].add(amounts, **UNCHECKED)
-
-        step = tile_size(columns, -(-columns // _STREAMS))
-        streams = [(sums[i : i + step], codes[i : i + step]) for i in range(0, columns, step)]
-        return jnp.concatenate([lax.map(add_column, stream) for stream in streams])
-    # Atomic additions to one address queue up, so neighbouring rows add to separate copies.
-    copies = max(1, min(_COPIES, rows // (4 * sums.shape[1])))
-    copy = jnp.arange(rows, dtype=jnp.int32) % copies
-    index = jnp.arange(columns, dtype=jnp.int32)[:, None], offset[None] + codes, copy[None]
-    spread = jnp.zeros((*sums.shape[:2], copies, sums.shape[2]), sums.dtype)
-    return sums + spread.at[index].add(amounts[None], **UNCHECKED).sum(2, dtype=sums.dtype)
 
 
 def _bin_orders(bins: Bins, level: Level, sums: Array) -> Array:
@@ -162,12 +91,10 @@ def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array, wor
     if bins.categorical or bins.has_missing:
         sums = jnp.take_along_axis(sums[..., None], orders[:, None], axis=0).reshape(*sums.shape[:-1], -1)
 
-    gains = sweep(
-        functools.partial(take, sums),
-        lambda _, left, __: objective.gain(left, total[..., None]),
-        bins.size,
-        bins.plan,
-    )
+    def score(_: Array, left: Array, __: Array) -> Array:
+        return objective.gain(left, total[..., None])
+
+    gains = sweep(sums, lambda step: step, score, empty_sweep(sums.shape[1:], sums.dtype), bins.plan).best
     allowed = level.allows(lax.dynamic_slice_in_dim(bins.feature, start, size))
     if allowed is not None:
         gains = jnp.where(jnp.repeat(allowed, orderings, axis=1), gains, -jnp.inf)

@@ -26,6 +26,7 @@ class Objective:
     classes: int
     outputs: int
     min_rows: int
+    exclusive: bool  # whether each row adds to one channel only
 
     def _masses(self, sums: Array) -> Array:
         return sums[: self.classes * self.outputs].reshape(self.classes, self.outputs, *sums.shape[1:])

@@ -25,11 +25,11 @@ class Order(PyTree):
     with a row number one past the last, which adds nothing.
     """
 
-    rows: Array  # [lanes, positions] if `lanes_first`, else [positions, lanes]
+    rows: Array  # [segments, lanes, SEGMENT] if `slots_last`, else [segments, SEGMENT, lanes]
     cuts: Array  # [segments, lanes]: bit i is set if the value rises after the segment's row i
     feature: Array  # [lanes]
     missing_first: Array  # [lanes]
-    lanes_first: bool = static()
+    slots_last: bool = static()
     plan: Plan = static()
 
     @property
@@ -42,7 +42,10 @@ class Order(PyTree):
 
     def read(self, lanes: Array) -> tuple[Array, Array]:
         """The row numbers of `[k]` lanes and whether a cut may follow each, both `[positions, k]`."""
-        rows = take(self.rows, lanes).T if self.lanes_first else take(self.rows, np.s_[:, lanes])
+        if self.slots_last:
+            rows = take(self.rows, np.s_[:, lanes]).swapaxes(1, 2).reshape(-1, len(lanes))
+        else:
+            rows = take(self.rows.reshape(-1, self.lanes), np.s_[:, lanes])
         bit = jnp.arange(SEGMENT, dtype=jnp.uint32)[None, :, None]
         can_cut = (take(self.cuts, np.s_[:, lanes])[:, None] >> bit) & 1
         return rows.astype(jnp.int32), can_cut.reshape(rows.shape).astype(bool)
@@ -58,12 +61,16 @@ def sort_columns(columns: Columns, features: np.ndarray, incomplete: np.ndarray,
     feature = np.concatenate([features, incomplete]).astype(np.int32)
     lanes = np.argsort(feature, kind="stable")
     feature, missing_first = feature[lanes], lanes >= len(features)
-    # A CPU reads each lane's memory in one stream; otherwise neighbouring lanes advance together.
-    lanes_first = plan.serial and columns.rows >= plan.min_pruned_rows
+    # A CPU adds up one segment at a time. Otherwise, neighbouring lanes advance together.
+    slots_last = plan.serial and columns.rows >= plan.min_pruned_rows
     size = tile_size(len(feature), plan.sort_cells // columns.rows)
     sort = _sort_on_host if plan.serial and not columns.traced else _sort_on_device
-    rows, cuts = sort(columns, feature, missing_first, size, lanes_first)
-    return Order(*jax.device_put((rows, cuts, feature, missing_first), may_alias=True), lanes_first, plan)
+    rows, cuts = sort(columns, feature, missing_first, size, slots_last)
+    return Order(*jax.device_put((rows, cuts, feature, missing_first), may_alias=True), slots_last, plan)
+
+
+def _layout(segments: int, lanes: int, slots_last: bool) -> tuple[int, int, int]:
+    return (segments, lanes, SEGMENT) if slots_last else (segments, SEGMENT, lanes)
 
 
 def _sort_keys(xp: Any, values: Any, missing_first: Any) -> Any:
@@ -75,18 +82,19 @@ def _sort_keys(xp: Any, values: Any, missing_first: Any) -> Any:
 
 
 def _sort_on_host(
-    columns: Columns, feature: np.ndarray, missing_first: np.ndarray, size: int, lanes_first: bool
+    columns: Columns, feature: np.ndarray, missing_first: np.ndarray, size: int, slots_last: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """NumPy's vectorised sort is several times faster than XLA's on a CPU."""
     count, lanes = columns.rows, len(feature)
     positions = -(-count // SEGMENT) * SEGMENT
-    rows = aligned_empty((lanes, positions) if lanes_first else (positions, lanes), row_dtype(count))
+    rows = aligned_empty(_layout(positions // SEGMENT, lanes, slots_last), row_dtype(count))
     cuts = aligned_empty((positions // SEGMENT, lanes), np.dtype(np.uint32))
 
     def fill(tile: slice) -> None:
         order, keys = _host_argsort(_sort_keys(np, columns.on_host(feature[tile]), missing_first[tile]))
-        destination = rows[tile] if lanes_first else rows.T[tile]
-        destination[:, :count], destination[:, count:] = order, count
+        padded = np.full((len(order), positions), count, rows.dtype)
+        padded[:, :count] = order
+        np.moveaxis(rows, 1 if slots_last else 2, 0)[tile] = padded.reshape(len(order), -1, SEGMENT)
         rises = np.zeros((len(order), positions), bool)
         np.not_equal(keys[:, 1:], keys[:, :-1], out=rises[:, : count - 1])
         cuts.T[tile] = np.packbits(rises, axis=1, bitorder="little").view("<u4")
@@ -111,7 +119,7 @@ def _host_argsort(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _sort_on_device(
-    columns: Columns, feature: Array, missing_first: Array, size: int, lanes_first: bool
+    columns: Columns, feature: Array, missing_first: Array, size: int, slots_last: bool
 ) -> tuple[Array, Array]:
     count, lanes = columns.rows, len(feature)
     padding = -count % SEGMENT
@@ -127,11 +135,12 @@ def _sort_on_device(
         words = (rises.astype(jnp.uint32) << jnp.arange(SEGMENT, dtype=jnp.uint32)[None, None]).sum(
             2, jnp.uint32
         )
+        axis = 1 if slots_last else 2
         rows = lax.dynamic_update_slice_in_dim(
-            filled[0], order if lanes_first else order.T, start, 1 - lanes_first
+            filled[0], jnp.moveaxis(order.reshape(rises.shape), 0, axis), start, axis
         )
         return rows, lax.dynamic_update_slice_in_dim(filled[1], words.T, start, 1)
 
-    shape = (lanes, count + padding) if lanes_first else (count + padding, lanes)
+    shape = _layout((count + padding) // SEGMENT, lanes, slots_last)
     empty = jnp.zeros(shape, row_dtype(count)), jnp.zeros(((count + padding) // SEGMENT, lanes), jnp.uint32)
     return lax.fori_loop(0, -(-lanes // size), fill, empty)

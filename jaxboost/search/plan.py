@@ -11,8 +11,6 @@ class Plan:
 
     serial: bool
     """Whether the device is a few fast cores, for which loops beat parallel prefix sums."""
-    gather_width: int | None
-    """Channels fetched by one gather, or None for all. XLA's CPU code is vectorised only at 8."""
     tile_sums: int
     """Sums held at once. This bounds the search's working memory."""
     sort_cells: int
@@ -26,33 +24,48 @@ class Plan:
     cells_a_second: int
     """A rough rate of search, for sizing the first chunk of rounds."""
 
-    def scans(self, lanes: int) -> bool:
-        """Whether running sums in this many independent lanes keep the device busy."""
-        return self.serial or lanes >= 2**14
+    def scans(self, lanes: int, steps: int) -> bool:
+        """Whether to take running sums step by step, and not as a parallel prefix sum."""
+        if self.serial:
+            return self.fuses_loops or lanes >= 256 or steps <= 1024
+        return lanes >= 2**15 or steps <= self.unroll
+
+    @property
+    def fuses_loops(self) -> bool:
+        """Whether XLA compiles a short loop body into one function, as it does on a CPU after JAX 0.10."""
+        return self.serial and jax.__version_info__ >= (0, 11)
+
+    def gather_width(self, rows: int, channels: int) -> int:
+        """How many of a table's channels one gather should fetch.
+
+        XLA's CPU code fetches 8 as fast as 1, and other widths slowly. Padding to 8 pays for as long
+        as the table stays in the cache. A GPU thread fetches at most 4 with one load.
+        """
+        if not self.serial:
+            return min(channels, 4)
+        return 8 if rows <= 2**16 else min(channels, 8)
 
     @property
     def unroll(self) -> int:
         """Steps of a scan fused into one kernel."""
-        return 1 if self.serial else 32
+        return 32 if not self.serial else 1 if self.fuses_loops else 2
 
 
 CPU = Plan(
     serial=True,
-    gather_width=8,
-    tile_sums=2**20,
+    tile_sums=2**19,
     sort_cells=2**18,
     min_pruned_rows=1024,
     min_refined_cells=2**12,
-    block_rows=2**15,
+    block_rows=2**11,
     cells_a_second=10**9,
 )
 ACCELERATOR = Plan(
     serial=False,
-    gather_width=None,
     tile_sums=2**27,
     sort_cells=2**26,
     min_pruned_rows=1024,
-    min_refined_cells=2**18,
+    min_refined_cells=2**20,
     block_rows=2**20,
     cells_a_second=10**11,
 )

@@ -13,7 +13,8 @@ from jaxboost.search.bins import Bins, bin_columns
 from jaxboost.search.memory import require_memory
 from jaxboost.search.order import Order, row_dtype, sort_columns
 from jaxboost.search.plan import Plan
-from jaxboost.search.tiles import Columns
+from jaxboost.search.sums import tile_size
+from jaxboost.search.tiles import Columns, for_each_tile
 from jaxboost.sources import Matrix, Source, Sparse
 
 _MAX_EXACT_BINS = 256
@@ -76,12 +77,18 @@ def _exact_bins(columns: Columns, features: np.ndarray, plan: Plan) -> int | Non
 
     Histograms are then exact, and their cost does not grow with the classes or the nodes.
     """
-    most, size = 2, max(1, min(len(features), 2**20 // columns.rows))
-    for start in range(0, len(features), size):
-        tile = features[min(start, len(features) - size) :][:size]
-        most = max(most, columns.most_distinct(tile, plan))
-        if most > _MAX_EXACT_BINS:
-            return None
+    counts = [2]
+
+    def count(tile: slice) -> None:
+        if max(counts) <= _MAX_EXACT_BINS:
+            counts.append(columns.most_distinct(features[tile], plan))
+
+    for_each_tile(
+        count, len(features), tile_size(len(features), plan.sort_cells // columns.rows), plan.serial
+    )
+    most = max(counts)
+    if most > _MAX_EXACT_BINS:
+        return None
     return 1 << (most - 1).bit_length()
 
 

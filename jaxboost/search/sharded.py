@@ -77,7 +77,8 @@ class Spread(Source):
         def read(part: Any, features: Array) -> Array:
             return part.cells(features) if self.by_rows else self.from_owner(part.cells, features)
 
-        return self.on_each_device(read, parts, features, self.row_spec, self.row_spec)
+        given = P() if len(features) == 1 else self.row_spec
+        return self.on_each_device(read, parts, features, given, self.row_spec)
 
     def from_owner(self, read: Callable[[Array], Array], features: Array) -> Array:
         """Each feature's values from the device that holds it. The others add zeros."""

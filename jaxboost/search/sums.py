@@ -3,18 +3,22 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxboost.search.plan import Plan
+from jaxboost.search.plan import Plan, default_plan
+
+T = TypeVar("T")
 
 UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 """Options for `x.at[...]` that drop the per-element index checks."""
 
 _MAX_MASKED_GROUPS = 16
+_BLOCK = 256
 
 
 def take(table: Array, index: Any) -> Array:
@@ -22,47 +26,65 @@ def take(table: Array, index: Any) -> Array:
     return table.at[index].get(**UNCHECKED)
 
 
+def sum_together(arrays: T, axis: int) -> T:
+    """Sum a pytree of arrays of one shape in one pass. On a CPU, they are then never stored."""
+    zeros = jax.tree.map(lambda array: np.zeros((), array.dtype), arrays)
+    return lax.reduce(arrays, zeros, functools.partial(jax.tree.map, lax.add), (axis,))
+
+
 def running_sum(steps: Array, plan: Plan) -> Array:
     """The cumulative sum along the first axis."""
-    if plan.serial:
+    # Even without `fuses_loops`, XLA compiles a loop over a few numbers into one function.
+    if plan.serial and (plan.fuses_loops or not 16 < steps[0].size < 256):
         return lax.scan(lambda total, step: (total + step,) * 2, jnp.zeros_like(steps[0]), steps)[1]
     return jnp.cumsum(steps, axis=0, dtype=steps.dtype)
 
 
+def count_below(ordered: Array, values: Array) -> Array:
+    """`jnp.searchsorted(ordered, values)`, capped at the last position. Its steps fuse into one pass."""
+    found, last = jnp.zeros(values.shape, jnp.int32), len(ordered) - 1
+    for bit in reversed(range(last.bit_length())):
+        probe = jnp.minimum(found + 2**bit, last)
+        found = jnp.where(take(ordered, probe - 1) < values, probe, found)
+    return found
+
+
+class Swept(NamedTuple):
+    """The state of a sweep in each of many independent lanes."""
+
+    left: Array  # [channels, *lanes]: the sum of the steps so far
+    best: Array  # [*lanes]: the highest score so far
+
+
+def empty_sweep(shape: tuple[int, ...], dtype: Any) -> Swept:
+    return Swept(jnp.zeros(shape, dtype), jnp.full(shape[1:], -jnp.inf, float))
+
+
 def sweep(
-    fetch: Callable[[Array], Array], score: Callable[[Array, Array, Array], Array], length: int, plan: Plan
-) -> Array:
-    """The highest score met while adding up `length` steps, in many independent lanes.
+    items: Any,
+    fetch: Callable[[Any], Array],
+    score: Callable[[Any, Array, Array], Array],
+    start: Swept,
+    plan: Plan,
+) -> Swept:
+    """Add one step for each item, scoring the running sum after each.
 
     Args:
-        fetch: gives step `i` as `[channels, *lanes]`.
-        score: takes `i`, the sum of steps up to and including it, and the step; gives `[*lanes]`.
+        items: a pytree of arrays, to be taken along their first axis.
+        fetch: gives an item's step, `[channels, *lanes]`.
+        score: takes the item, the sum up to and including its step, and the step; gives `[*lanes]`.
     """
-    positions = jnp.arange(length, dtype=jnp.int32)
-    shape = jax.eval_shape(fetch, jax.ShapeDtypeStruct((), jnp.int32))
-    if not plan.scans(math.prod(shape.shape[1:])):
-        steps = jax.vmap(fetch)(positions)
-        return jax.vmap(score)(positions, running_sum(steps, plan), steps).max(0)
+    if not plan.scans(start.best.size, len(jax.tree.leaves(items)[0])):
+        steps = jax.vmap(fetch)(items)
+        left = start.left[None] + running_sum(steps, plan)
+        return Swept(left[-1], jnp.maximum(start.best, jax.vmap(score)(items, left, steps).max(0)))
 
-    def advance(carry: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], None]:
-        step = fetch(i)
-        left = carry[0] + step
-        return (left, jnp.maximum(carry[1], score(i, left, step))), None
+    def advance(swept: Swept, item: Any) -> tuple[Swept, None]:
+        step = fetch(item)
+        left = swept.left + step
+        return Swept(left, jnp.maximum(swept.best, score(item, left, step))), None
 
-    start = jnp.zeros_like(shape), jnp.full(shape.shape[1:], -jnp.inf, float)
-    return lax.scan(advance, start, positions, unroll=plan.unroll)[0][1]
-
-
-def map_tiles(function: Callable[[Array], Array], length: int, size: int) -> Array:
-    """Join `function(start)`, which is `[..., size]`, into `[..., length]`. The last tile overlaps."""
-    if size == length:
-        return function(jnp.int32(0))
-    starts = jnp.minimum(jnp.arange(0, length, size, dtype=jnp.int32), length - size)
-    tiles = jnp.moveaxis(lax.map(function, starts), 0, -2)
-    tail = length - (len(starts) - 1) * size
-    return jnp.concatenate(
-        [tiles[..., :-1, :].reshape(*tiles.shape[:-2], -1), tiles[..., -1, -tail:]], axis=-1
-    )
+    return lax.scan(advance, start, items, unroll=plan.unroll)[0]
 
 
 def tile_size(length: int, most: int) -> int:
@@ -76,22 +98,36 @@ def _members(group: Array, groups: int) -> Array:
 
 
 def group_max(values: Array, group: Array, groups: int) -> Array:
-    """The largest of `[rows]` floats in each group, or -inf. Rows outside `range(groups)` are ignored."""
+    """The largest of `[rows]` floats in each group, or -inf. Rows in group `groups` are ignored."""
     if groups <= _MAX_MASKED_GROUPS:
         return jnp.where(_members(group, groups), values[None], -jnp.inf).max(1)
     return jax.ops.segment_max(values, group, groups)
 
 
-def group_sum(values: Array, group: Array, groups: int) -> Array:
-    """Add `[rows, k]` floats into `[groups, k]`, repeatably. Rows outside `range(groups)` are ignored."""
-    if groups <= _MAX_MASKED_GROUPS and values.shape[1] == 1:
-        return jnp.where(_members(group, groups), values.T, 0).sum(1, keepdims=True)
-    if groups <= _MAX_MASKED_GROUPS:
-        return jnp.matmul(_members(group, groups).astype(values.dtype), values, precision="highest")
-    return _fixed_point_sum(values, group, groups)
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def group_sum(values: Array, group: Array, groups: int) -> Array:
+    """Add `[rows, k]` floats into `[groups, k]`, repeatably. Rows in group `groups` are ignored."""
+    rows, columns = values.shape
+    if groups > _BLOCK:
+        return _fixed_point_sum(values, group, groups)
+    if not default_plan().serial:
+        return jnp.where(_members(group, groups)[:, None], values.T[None], 0).sum(2)
+    if groups * columns <= _MAX_MASKED_GROUPS:
+        sums = [jnp.where(group == i, values[:, j], 0).sum() for i in range(groups) for j in range(columns)]
+        return jnp.stack(sums).reshape(groups, columns)
+    # A CPU scatters in order, and short runs of additions do not drift.
+    block = jnp.arange(rows, dtype=group.dtype) // _BLOCK
+    sums = jnp.zeros((-(-rows // _BLOCK) * (groups + 1), columns), values.dtype)
+    sums = sums.at[block * (groups + 1) + group].add(values, **UNCHECKED)
+    return sums.reshape(-1, groups + 1, columns).sum(0)[:groups]
+
+
+@group_sum.defjvp
+def _group_sum_jvp(groups: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    values, group = primals
+    return group_sum(values, group, groups), jax.ops.segment_sum(tangents[0], group, groups)
+
+
 def _fixed_point_sum(values: Array, group: Array, groups: int) -> Array:
     # A float scatter adds in a different order on each GPU run, and drifts over many rows on a CPU.
     # Here each value is cut into whole-number digits, short enough that their sums are exact.
@@ -104,9 +140,3 @@ def _fixed_point_sum(values: Array, group: Array, groups: int) -> Array:
         rest = rest * 2.0**bits - digits[-1]
     sums = jax.ops.segment_sum(jnp.stack(digits, axis=-1).astype(int), group, groups).astype(values.dtype)
     return largest * sum(sums[..., i] * 2.0 ** (-bits * (i + 1)) for i in reversed(range(places)))
-
-
-@_fixed_point_sum.defjvp
-def _fixed_point_sum_jvp(groups: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    values, group = primals
-    return _fixed_point_sum(values, group, groups), jax.ops.segment_sum(tangents[0], group, groups)
