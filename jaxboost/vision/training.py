@@ -29,6 +29,8 @@ _DEFAULT_FEATURES = 200_000
 _LEAST_DEFAULT_NEGATIVES = 2000
 # A stage fitted to fewer than this share of the negatives it asked for would only memorise them.
 _LEAST_NEGATIVE_SHARE = 0.1
+_LEAST_USABLE_SHARE = 0.9
+_HARD_STAGE_CURE = "Check the backgrounds for objects, or allow more trees or features."
 
 
 def train_cascade(
@@ -49,7 +51,7 @@ def train_cascade(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Cascade:
-    """Train a detector (Viola and Jones, 2004, "Robust real-time face detection", table 2).
+    """Train a detector (Viola and Jones, 2004, "Robust real-time face detection").
 
     Each stage is boosted on the positives that have passed so far, and on a fresh random sample of
     the background windows that have too. After `n` stages, about `hit_rate ** n` of the positives
@@ -87,11 +89,7 @@ def train_cascade(
     recipe = Recipe(bank, rule or Gentle(), learner or Tree(), hit_rate, false_alarm_rate, max_trees)
     negatives = max(len(patches), _LEAST_DEFAULT_NEGATIVES) if negatives is None else negatives
     require_count("negatives", negatives, 1, MAX_NEGATIVES)
-    require(
-        bool(cascade.accepts(patches).any()),
-        "positives must include a patch that passes `resume`, if given, and has a standard deviation "
-        "above 10 grey levels. The detector skips flatter windows.",
-    )
+    _check_positives(cascade.accepts(patches))
     images = grey_images(backgrounds, "backgrounds")
     pool = Backgrounds(images, window)
 
@@ -118,20 +116,38 @@ def train_cascade(
             trained = train_stage(recipe, rows, is_object, in_use, boosting_key, bar.show_round)
             if trained is None:
                 reason = "No threshold rejects a negative and keeps hit_rate of the positives."
-                return _ended_early(
-                    cascade, f"{reason} Check the backgrounds for objects, or raise max_trees."
-                )
+                return _ended_early(cascade, f"{reason} {_HARD_STAGE_CURE}")
             stage, cut = trained
             cascade = Cascade.join([cascade, stage])
             if checkpoint is not None:
                 opencv.write(cascade, checkpoint, fingerprint)
             bar.show_stage(cascade, cut, len(mined), pass_rate)
+            _check_stage(cascade, cut, recipe)
     return cascade
+
+
+def _check_positives(usable: np.ndarray) -> None:
+    cause = "Windows whose standard deviation is at most 10, or that `resume` rejects, are never detected."
+    require(usable.any(), f"positives must include a usable patch. {cause}")
+    if usable.mean() < _LEAST_USABLE_SHARE:
+        _warn(f"{1 - usable.mean():.0%} of the positives are left out. {cause}")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _check_stage(cascade: Cascade, cut: Cut, recipe: Recipe) -> None:
+    if cut.false_alarm_rate > recipe.false_alarm_rate:
+        _warn(
+            f"Stage {len(cascade)} still passes {cut.false_alarm_rate:.0%} of its negatives, "
+            f"with {cascade.stage_sizes[-1]} trees. {_HARD_STAGE_CURE}"
+        )
 
 
 def _ended_early(cascade: Cascade, reason: str) -> Cascade:
     require(len(cascade) > 0, f"No stage could be trained. {reason}")
-    warnings.warn(f"Training ended after {len(cascade)} stages. {reason}", RuntimeWarning, stacklevel=3)
+    _warn(f"Training ended after {len(cascade)} stages. {reason}")
     return cascade
 
 

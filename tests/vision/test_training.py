@@ -182,6 +182,18 @@ def test_progress_gives_a_line_for_each_stage(job, cascade, capsys):
     assert f"stage 4: {cascade.stage_sizes[3]} trees" in capsys.readouterr().err
 
 
+def test_a_missed_rate_and_unusable_positives_are_reported(job):
+    positives = job["positives"].copy()
+    positives[:50] = 128
+    with pytest.warns(RuntimeWarning) as caught:
+        vision.train_cascade(
+            **job | {"positives": positives, "stages": 1, "false_alarm_rate": 0.001}, max_trees=10
+        )
+    flat, missed = (str(warning.message) for warning in caught)
+    assert flat.startswith("25% of the positives are left out")
+    assert missed.startswith("Stage 1 still passes")
+
+
 def test_backgrounds_that_are_the_positives_give_a_reason(job):
     symmetric = eight_bit(128 + ring(24))
     hopeless = {"positives": [symmetric] * 795, "backgrounds": [symmetric], "mirror": False, "negatives": 5}
@@ -228,6 +240,24 @@ def test_cbcl_matches_opencv_traincascade(dataset):
         print(f"{rule}: the first stump gets {wrong} wrong; test AUC {auc:.4f}")
         assert wrong == 919
         assert auc == pytest.approx(their_auc, abs=0.01)
+
+
+@pytest.mark.slow
+def test_cv2_gives_the_same_boxes_with_a_face_cascade_trained_here(cv2, dataset, scenes, tmp_path):
+    faces, backgrounds = dataset("vision/vj24")["X"][:4916:10], dataset("vision/backgrounds_sun")
+    backgrounds = [backgrounds[f"img_{index:03}"] for index in range(0, 269, 40)]
+    options = {"stages": 8, "hit_rate": 0.99, "false_alarm_rate": 0.25, "negatives": 1000}
+    ours = vision.train_cascade(
+        faces, backgrounds, bank=vision.haar_bank(WINDOW, max_features=1500), **options
+    )
+    ours.to_opencv(tmp_path / "faces.xml")
+    theirs = cv2.CascadeClassifier(tmp_path / "faces.xml")
+    found = {(index, *box) for index, boxes in enumerate(ours.detect(scenes)) for box in as_set(boxes)}
+    expected = {
+        (index, *box) for index, scene in enumerate(scenes) for box in as_set(theirs.detectMultiScale(scene))
+    }
+    assert len(expected) > 50
+    assert len(found & expected) >= 0.98 * max(len(found), len(expected))
 
 
 def run_example(name, *arguments, cwd):
