@@ -48,13 +48,16 @@ def fitted():
 def twins(request):
     """Our fit, scikit-learn's, and rows to compare them on."""
     features, y, rows = (WINE, KIND, WINE) if request.param == "three classes" else (X, Y, X_TEST)
-    tree = DecisionTreeClassifier(max_depth=2 if request.param == "depth 2" else 1)
+    tree = DecisionTreeClassifier(max_depth=1)
+    if request.param == "depth 2":  # in a small node, several features would give the same split
+        tree.set_params(max_depth=2, min_samples_leaf=20, min_weight_fraction_leaf=0.15)
+        y = y ^ (np.arange(len(y)) % 5 == 0)
     weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
     ours, theirs = (
         kind(tree, n_estimators=12, learning_rate=0.7, random_state=0).fit(features, y, weights)
         for kind in (AdaBoostClassifier, ensemble.AdaBoostClassifier)
     )
-    return ours, theirs, features if request.param == "depth 2" else rows
+    return ours, theirs, rows
 
 
 # Agreement with scikit-learn
@@ -161,7 +164,10 @@ def test_the_last_stage_of_a_long_fit_is_its_prediction():
 )
 def test_accuracy_is_scikit_learns_on_real_data(dataset, name, depth):
     data = dataset(f"tabular/{name}")
-    train, test, y, y_test = train_test_split(data["X"], data["y"], stratify=data["y"], random_state=0)
+    split = {"stratify": data["y"], "random_state": 0}
+    if "is_test" in data:
+        split = {"test_size": int(data["is_test"].sum()), "shuffle": False}
+    train, test, y, y_test = train_test_split(data["X"], data["y"], **split)
     ours, theirs = (
         kind(DecisionTreeClassifier(max_depth=depth), random_state=0).fit(train, y)
         for kind in (AdaBoostClassifier, ensemble.AdaBoostClassifier)
@@ -322,6 +328,13 @@ def test_class_weight_multiplies_sample_weight(class_weight):
     assert_allclose(model.estimator_weights_, expected.estimator_weights_, atol=1e-5)
 
 
+@slow
+def test_a_least_leaf_weight_keeps_a_light_class_from_getting_leaves():
+    model = AdaBoostClassifier(n_estimators=12, class_weight={1: 1e-7})
+    assert model.fit(X, Y).predict(X_TEST).any()
+    assert not model.set_params(min_weight_fraction_leaf=0.01).fit(X, Y)[0].predict(X_TEST).any()
+
+
 # Options
 
 
@@ -407,6 +420,7 @@ def test_held_out_rows_stop_the_fit_and_are_not_trained_on():
         ({}, jb.Tree(None)),
         ({"max_depth": 3, "criterion": "log_loss", "random_state": 1}, jb.Tree(3, "entropy")),
         ({"min_samples_leaf": 0.051, "min_samples_split": 12}, jb.Tree(None, min_leaf_rows=6)),
+        ({"min_weight_fraction_leaf": 0.1}, jb.Tree(None, min_leaf_weight=0.1)),
         ({"max_features": "sqrt"}, jb.Tree(None, feature_fraction=5 / 30)),
         ({"max_features": "log2"}, jb.Tree(None, feature_fraction=4 / 30)),
         ({"max_features": 1}, jb.Tree(None, feature_fraction=1 / 30)),
@@ -423,7 +437,7 @@ def test_tree_options(options, expected):
         ("splitter", "random"),
         ("max_leaf_nodes", 8),
         ("min_samples_split", 10),
-        ("min_weight_fraction_leaf", 0.1),
+        ("min_weight_fraction_leaf", 0.6),
         ("min_impurity_decrease", 0.1),
         ("ccp_alpha", 0.1),
         ("class_weight", "balanced"),

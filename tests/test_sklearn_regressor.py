@@ -97,14 +97,12 @@ def test_a_bad_first_tree_gives_a_usable_model_and_a_reason():
     assert_array_equal(model.predict(X_TEST), model[0].predict(X_TEST))
 
 
-def test_the_first_round_without_an_edge_ends_the_fit():
-    model = fit(n_estimators=1000)
-    options = {"rule": jb.R2(), "learner": jb.Tree(3), "sampler": jb.Bootstrap(), "key": model.seed_}
-    errors = np.asarray(jb.fit(X, Y, 1000, **options).history.error)
-    assert (model.status_, len(model)) == (jb.Status.NO_EDGE, np.flatnonzero(errors >= 0.5)[0])
-    assert not model.estimator_weights_[len(model) :].any()
+def test_a_fit_that_has_lost_its_edge_ends_for_good():
+    model = fit(n_estimators=3000)
     rounds = len(model)
-    assert len(model.set_params(n_estimators=1100, warm_start=True).fit(X, Y)) == rounds
+    assert model.status_ == jb.Status.NO_EDGE
+    assert not model.estimator_weights_[rounds:].any()
+    assert len(model.set_params(n_estimators=3100, warm_start=True).fit(X, Y)) == rounds
 
 
 @pytest.mark.slow

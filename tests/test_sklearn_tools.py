@@ -47,7 +47,9 @@ def compilations():
 
 @BOTH
 def test_a_grid_search_compiles_nothing_after_its_first_fit(kind, compilations):
-    kind(n_estimators=3, random_state=0).fit(X[TRAIN], Y[TRAIN]).predict(X[TEST])
+    # A regressor's median is compiled for each power of two rounds.
+    for rounds in [3] if kind is AdaBoostClassifier else [3, 64]:
+        kind(n_estimators=rounds, learning_rate=0.01, random_state=0).fit(X[TRAIN], Y[TRAIN]).predict(X[TEST])
     compilations.clear()
     grid = {"n_estimators": [5, 20, 60], "learning_rate": [0.1, 1]}
     search = GridSearchCV(kind(random_state=0), grid, refit=False, error_score="raise").fit(X, Y)

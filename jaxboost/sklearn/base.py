@@ -22,7 +22,7 @@ from jaxboost.rules import Rule
 from jaxboost.search.prepare import prepare
 from jaxboost.sklearn.members import Members
 from jaxboost.sklearn.rows import Rows, hold_out, merged
-from jaxboost.sklearn.translate import learner_of, sampler_of
+from jaxboost.sklearn.translate import leaf_weight_of, learner_of, sampler_of
 from jaxboost.status import Status, require, require_count
 
 _NESTED = "estimator__"
@@ -35,6 +35,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
     n_estimators: int
     learning_rate: float
     random_state: Any
+    min_weight_fraction_leaf: float
     sampler: Any
     max_bins: int | None
     categorical_features: Any
@@ -132,10 +133,15 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         return self.model_.truncate(self.n_estimators_)
 
     def _learner(self, rule: Rule, rows: int, features: int) -> Learner:
-        if self.estimator is None:
-            return Tree(self._default_tree.max_depth)
-        learner = learner_of(self.estimator, rule, rows, features)
-        require(self.max_bins is None or isinstance(learner, Tree), "max_bins applies to trees only.")
+        default = Tree(self._default_tree.max_depth)
+        learner = default if self.estimator is None else learner_of(self.estimator, rule, rows, features)
+        leaf_weight = leaf_weight_of(self.min_weight_fraction_leaf)
+        if isinstance(learner, Tree):
+            return learner.replace(min_leaf_weight=max(learner.min_leaf_weight, leaf_weight))
+        require(
+            self.max_bins is None and not leaf_weight,
+            "max_bins and min_weight_fraction_leaf apply to trees only.",
+        )
         return learner
 
     def _rule(self) -> Rule:

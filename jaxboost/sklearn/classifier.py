@@ -46,6 +46,8 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
             take multi-label data.
         random_state: seeds samplers, random learners and the validation split.
         class_weight: "balanced", or a weight for each label. It multiplies the sample weights.
+        min_weight_fraction_leaf: the least share of a round's weights in a leaf, whatever the tree
+            allows. It keeps a class of tiny weight from getting leaves of its own.
         sampler: None, "bootstrap" or a jaxboost sampler, such as `Undersample()` for RUSBoost.
         max_bins: None searches every threshold; a number, that many quantile bins.
         categorical_features: numbers, names or a mask of the columns to split by subsets of their
@@ -72,6 +74,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         algorithm: str = "SAMME",
         random_state: Any = None,
         class_weight: Any = None,
+        min_weight_fraction_leaf: float = 0.0,
         sampler: Any = None,
         max_bins: int | None = None,
         categorical_features: Any = None,
@@ -85,6 +88,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         self.algorithm = algorithm
         self.random_state = random_state
         self.class_weight = class_weight
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.sampler = sampler
         self.max_bins = max_bins
         self.categorical_features = categorical_features

@@ -10,15 +10,11 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from jaxboost.inputs.schema import Encoded
-from jaxboost.model import Model
-from jaxboost.records import on_host, stopped_at
 from jaxboost.rules import R2, Rule
-from jaxboost.rules.base import NEGLIGIBLE
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
 from jaxboost.sklearn.scores import final_scores
 from jaxboost.sklearn.translate import rate_of
-from jaxboost.status import Status
 
 _LEAST_RELATIVE_SPREAD = 2.0**-10
 _MAX_EXPONENT = 60
@@ -33,6 +29,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         learning_rate: multiplies every round's weight.
         loss: "linear", "square" or "exponential".
         random_state: seeds the sampler, random learners and the validation split.
+        min_weight_fraction_leaf: the least share of a round's weights in a leaf, whatever the tree allows.
         sampler: "bootstrap" as in scikit-learn, None to reweight all rows, or a jaxboost sampler.
         max_bins: None searches every threshold; a number, that many quantile bins.
         categorical_features: numbers, names or a mask of the columns to split by subsets of their
@@ -58,6 +55,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         learning_rate: float = 1.0,
         loss: str = "linear",
         random_state: Any = None,
+        min_weight_fraction_leaf: float = 0.0,
         sampler: Any = "bootstrap",
         max_bins: int | None = None,
         categorical_features: Any = None,
@@ -70,6 +68,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         self.learning_rate = learning_rate
         self.loss = loss
         self.random_state = random_state
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
         self.sampler = sampler
         self.max_bins = max_bins
         self.categorical_features = categorical_features
@@ -88,9 +87,6 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
             self.target_origin_, self.target_unit_ = _origin_and_unit(y[weights > 0])
         return Rows(X, np.where(weights > 0, y - self.target_origin_, 0) / self.target_unit_, weights)
 
-    def _boost(self, training: Rows, validation: Rows | None, earlier: Model | None) -> Model:
-        return _until_first_miss(super()._boost(training, validation, earlier))
-
     def _decode(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.astype(float) * self.target_unit_ + self.target_origin_
 
@@ -102,22 +98,6 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         """`predict` after each round."""
         stages = np.asarray(self._model.staged_predict(self._read(X)))
         yield from map(self._decode, stages[: self.n_estimators_])
-
-
-def _until_first_miss(model: Model) -> Model:
-    """The model as if the first round of error 1/2 or more had ended the fit, as it does in scikit-learn.
-
-    `fit` allows for an unlucky draw. But by then the weights sit on outliers, and more rounds often do harm.
-    """
-    history = on_host(model.history)
-    alpha = np.asarray(history.alpha)[: int(model.rounds_used)]
-    misses = np.flatnonzero((alpha == 0) & (alpha.cumsum() > NEGLIGIBLE))
-    if not len(misses):
-        return model
-    errors = history.validation_error
-    kept = np.int32(misses[0] if errors is None else np.asarray(errors)[: misses[0]].argmin() + 1)
-    status = np.int32(Status.NO_EDGE if kept == misses[0] else Status.EARLY_STOPPED)
-    return model.with_rounds(stopped_at(model.infos, kept, model.rounds), kept, status, errors)
 
 
 def _origin_and_unit(y: np.ndarray) -> tuple[float, float]:

@@ -26,6 +26,7 @@ _TRANSLATED = {
     "max_features",
     "min_samples_leaf",
     "min_samples_split",
+    "min_weight_fraction_leaf",
     "random_state",
 }
 _MOVED_TO_THE_ENSEMBLE = {"class_weight", "categorical_features"}
@@ -84,6 +85,7 @@ def learner_of(estimator: Any, rule: Rule, rows: int, features: int) -> Learner:
         depth=estimator.max_depth,
         criterion=None if criterion == rule.criterion else criterion,
         min_leaf_rows=leaf_rows,
+        min_leaf_weight=leaf_weight_of(estimator.min_weight_fraction_leaf),
         feature_fraction=_feature_fraction(estimator.max_features, features),
     )
 
@@ -105,6 +107,15 @@ def _feature_fraction(max_features: Any, features: int) -> float:
         return max_features
     require_count("max_features", max_features, 1)
     return min(max_features / features, 1.0)
+
+
+def leaf_weight_of(fraction: Any) -> float:
+    """A checked `min_weight_fraction_leaf`."""
+    require(
+        isinstance(fraction, numbers.Real) and 0 <= float(fraction) <= 0.5,
+        f"min_weight_fraction_leaf must be from 0 to 0.5; got {fraction!r}.",
+    )
+    return float(fraction)
 
 
 def sampler_of(sampler: Any) -> Sampler | None:
