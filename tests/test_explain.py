@@ -97,6 +97,7 @@ def test_stumps_match_the_definition(stumps):
     assert_exact(stumps, X, weights)
 
 
+@pytest.mark.slow
 def test_trees_with_missing_values_and_categories_match_the_definition():
     pytest.importorskip("shap")
     X, y, weights = table(3)
@@ -104,8 +105,6 @@ def test_trees_with_missing_values_and_categories_match_the_definition():
     tests = np.asarray(model.hypotheses.categorical)
     assert (tests[:, 0] & tests[:, 1:].any(1)).any(), "no path tests the categories twice"
     assert_exact(model, X, weights)
-    with pytest.raises(ValueError, match="cannot run inside jit"):
-        jax.jit(model.contributions)(X)
 
 
 @pytest.mark.slow
@@ -126,6 +125,17 @@ def test_batches_and_traces_give_each_models_own_values():
     traced = jax.jit(jax.vmap(jb.Model.contributions, (0, None)))(models, X)
     np.testing.assert_allclose(traced, each, atol=1e-6)
     np.testing.assert_allclose(models.feature_importances()[1], models[1].feature_importances(), atol=1e-6)
+
+
+def test_trees_on_a_frame_match_the_definition():
+    pytest.importorskip("shap")
+    model = sample("frame")
+    encoded = model.encode(samples.frame)
+    X = np.asarray(encoded.source.dense())
+    expected = brute_force(model, X, X, np.ones(len(X)))
+    np.testing.assert_allclose(model.contributions(samples.frame), expected, atol=2e-5)
+    with pytest.raises(ValueError, match="cannot run inside jit"):
+        jax.jit(model.contributions)(encoded)
 
 
 def test_a_batch_of_deeper_trees():

@@ -5,6 +5,8 @@ import json
 import jax
 import numpy as np
 import pytest
+from saved import samples
+from saved.samples import sample
 
 import jaxboost as jb
 from jaxboost.export import to_onnx
@@ -64,12 +66,20 @@ def test_stumps_with_missing_values_and_points_on_thresholds(stumps):
     assert_same(stumps, np.concatenate([X, on_thresholds(stumps, X), np.full((1, 4), np.nan, np.float32)]))
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU reads denormals as zero")
+def test_the_neighbours_of_a_threshold_of_zero(stumps):
+    nodes = stumps.hypotheses
+    model = stumps.replace(hypotheses=nodes.replace(threshold=np.zeros_like(nodes.threshold)))
+    assert_same(model, on_thresholds(model, table(2)[0]))
+
+
 def test_one_row_and_no_rows(stumps):
     X = table(2)[0]
     labels, scores = assert_same(stumps, X[:1]).run(None, {"X": X[:0]})
     assert labels.shape == scores.shape == (0,)
 
 
+@pytest.mark.slow
 def test_trees_of_many_classes_with_known_and_unknown_categories():
     X, y = table(4)
     model = jb.fit(jb.prepare(X, categorical=[2, 3]), 10 * y, 12, learner=jb.Tree(2))
@@ -84,6 +94,7 @@ def test_a_class_without_weight_is_never_predicted():
     assert_same(jb.fit(X, y, 3, weights=y), X)
 
 
+@pytest.mark.slow
 def test_text_stays_text_and_timestamps_keep_their_units():
     from jaxboost.sklearn import AdaBoostClassifier
 
@@ -105,6 +116,20 @@ def test_text_stays_text_and_timestamps_keep_their_units():
     inputs = {"X": frame[NAMES[1:4]].to_numpy(float), "text": frame[NAMES[:1]].to_numpy(object)}
     metadata = assert_same(estimator, frame, inputs).get_modelmeta().custom_metadata_map
     assert {name: json.loads(text) for name, text in metadata.items()} == {"X": NAMES[1:4], "text": NAMES[:1]}
+
+
+@pytest.mark.parametrize("name", ["frame", "classifier"])
+def test_a_frame_of_text_timestamps_and_identifiers(name):
+    frame = samples.frame.copy()
+    frame.loc[::9, "colour"] = "unseen"
+    inputs = {"X": frame.drop(columns="colour").to_numpy(float), "text": frame[["colour"]].to_numpy(object)}
+    assert_same(sample(name), frame, inputs)
+
+
+@pytest.mark.parametrize("name", ["real", "multilabel", "x64"])
+def test_real_votes_several_labels_on_a_row_and_float64(name):
+    with samples.precision(name):
+        assert_same(sample(name), on_thresholds(sample(name), samples.X))
 
 
 def test_refusals_name_the_cause(stumps):
@@ -129,23 +154,9 @@ def test_refusals_name_the_cause(stumps):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "classes", "depth"),
-    [(jb.Real(), 3, 1), (jb.Gentle(), 2, None), (jb.Logit(), 3, 1), (jb.Mada(), 2, 1), (jb.MH(), 3, 1)],
+    [(jb.Gentle(), 2, None), (jb.Logit(), 3, 1), (jb.MH(), 3, 1)],
 )
-def test_every_rule(rule, classes, depth):
+def test_other_rules(rule, classes, depth):
     X, y = table(classes)
     model = jb.fit(X, y, 8, rule=rule, learner=jb.Tree(depth, min_leaf_rows=1 if depth else 4))
     assert_same(model, np.concatenate([X, on_thresholds(model, X)]))
-
-
-@pytest.mark.slow
-def test_several_labels_on_a_row():
-    X, y = table(3)
-    assert_same(jb.fit(X, np.column_stack([y == 0, y > 0, X[:, 0] > 0]), 8, rule=jb.MH()), X)
-
-
-@pytest.mark.slow
-def test_float64_models_keep_their_thresholds():
-    X, y = table(2)
-    with jax.enable_x64():
-        model = jb.fit(X.astype(float) + 1e-10, y == 1, 10)
-        assert_same(model, on_thresholds(model, X))

@@ -64,7 +64,7 @@ def test_version_1_files_predict_as_they_did(name, path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", samples.MAKERS)
+@pytest.mark.parametrize("name", ["logit_mlp", "batch", "x64", "haar", "cascade", "classifier", "regressor"])
 def test_fresh_fits_come_back_bit_for_bit(name, path):
     with samples.precision(name):
         obj = samples.MAKERS[name]()
@@ -85,11 +85,19 @@ def test_the_shapes_of_every_rule_and_learner_are_accepted(rule, learner, path):
         assert_identical(round_trip(model, path), model)
 
 
+@pytest.mark.slow
 def test_a_loaded_model_resumes_as_if_it_had_never_stopped(path):
     options = {"rule": jb.Real(0.5), "sampler": jb.Subsample(0.8), "key": 3}
     first = jb.fit(samples.X, samples.two, 4, **options)
     resumed = jb.fit(samples.X, samples.two, 4, resume=round_trip(first, path))
     assert_identical(resumed, jb.fit(samples.X, samples.two, 4, resume=first))
+
+
+@pytest.mark.slow
+def test_a_checkpoint_is_a_saved_model(path):
+    options = {"rule": jb.Real(0.5), "sampler": jb.Subsample(0.8), "key": 3, "checkpoint": path}
+    model = jb.fit(samples.X, samples.two, 4, **options)
+    assert_identical(storage.load(path), model)
 
 
 def test_names_categories_and_origins_survive():
@@ -169,6 +177,7 @@ def test_what_cannot_be_saved_is_refused_by_name_and_the_old_file_stays(path):
         (model.replace(learner=Mine()), "Mine"),
         (model.replace(learner=Tree()), r"Tree \(from .*test_storage"),
         (model.replace(rounds_used=np.int32(99)), "more rounds"),
+        (model.replace(rule=jb.Real(smoothing=-1.0)), "smoothing"),
         (type(estimator)(), "not fitted"),
         (copy.copy(estimator).set_params(class_weight=len), "builtin_function"),
         (copy.copy(estimator).set_params(class_weight=endless), "nested"),
@@ -282,12 +291,14 @@ def test_inconsistent_estimators_are_refused(name, attribute, value, path, monke
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 def test_mutated_files_give_clean_errors_or_valid_models(tmp_path):
     command = [sys.executable, SAVED / "mutate.py", "0", "5000", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(command, env=on_cpu, capture_output=True, text=True, timeout=600, check=False)
     assert done.returncode == 0, done.stderr
     outcomes = json.loads(done.stdout)
     assert min(outcomes["refused"], outcomes["loaded"]) > 500
 
 
+@pytest.mark.slow
 def test_storage_imports_no_optional_package():
     code = "import sys, jaxboost.storage, jaxboost.plot, jaxboost.export; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -39,6 +39,13 @@ class HostTree(NamedTuple):
         """The nodes that are no leaves. Parents come before their children."""
         return np.flatnonzero(self.nodes.child)
 
+    @property
+    def cutoffs(self) -> np.ndarray:
+        """The thresholds, for a runtime that does not read denormals as zero, as JAX does on a CPU."""
+        threshold = self.nodes.threshold
+        tiny = np.finfo(threshold.dtype).tiny
+        return np.where(np.abs(threshold) < tiny, np.nextafter(tiny, 0), threshold)
+
     def listed_codes(self, node: int) -> np.ndarray:
         """The category codes that part from the missing values at `node`. All others go with those."""
         bits = (self.nodes.categories[node][:, None] >> np.arange(32, dtype=np.uint32)) & 1

@@ -68,7 +68,7 @@ def _whole(tree: HostTree) -> _Game:
     nodes = tree.nodes
     features, first = np.unique(nodes.feature[tree.splits], return_index=True)
     column = np.searchsorted(features, nodes.feature)
-    converted = _for_shap(nodes.child, nodes.missing_left, column, nodes.threshold, tree.scores, nodes.cover)
+    converted = _for_shap(nodes.child, nodes.missing_left, column, tree.cutoffs, tree.scores, nodes.cover)
     return _Game([converted], features, lambda values: values[tree.splits[first]])
 
 

@@ -32,11 +32,10 @@ def text_columns(schema: Schema) -> list[int]:
 
 def read_features(graph: Graph, schema: Schema, trees: list[HostTree]) -> Splits:
     """Declare the inputs, which hold the user's own values, and restate the splits on them."""
-    feature, threshold, is_split = (
-        np.concatenate([getattr(tree.nodes, field) for tree in trees])
-        for field in ("feature", "threshold", "child")
-    )
-    dtype, is_split = _number_type(schema, threshold.dtype), is_split > 0
+    feature = np.concatenate([tree.nodes.feature for tree in trees])
+    is_split = np.concatenate([tree.nodes.child > 0 for tree in trees])
+    threshold = np.concatenate([tree.cutoffs for tree in trees])
+    dtype = _number_type(schema, threshold.dtype)
     is_text = np.isin(np.arange(schema.width), text_columns(schema))
     place = np.where(is_text, is_text.cumsum(), (~is_text).cumsum()) - 1
     width = int((~is_text).sum())

@@ -47,8 +47,9 @@ def check_model(model: Model) -> None:
     counted = (model.history.alpha != 0) & np.expand_dims(usable, -1)
     for leaf in jax.tree.leaves((model.history.alpha, deciding)):
         require(np.isfinite(leaf[counted]), "A round of the model holds NaN or an infinite value.")
-    for leaf in jax.tree.leaves((model.rule, model.learner, model.sampler)):
-        require((leaf[usable] > 0) & np.isfinite(leaf[usable]), "A setting of the model is out of range.")
+    for setting in filter(None, (model.rule, model.learner, model.sampler) if usable.any() else ()):
+        jax.tree.map(lambda leaf: leaf[usable].min(), setting).check()
+        jax.tree.map(lambda leaf: leaf[usable].max(), setting).check()
 
 
 def is_tuple_of(values: Any, *kinds: Any) -> bool:
@@ -175,7 +176,8 @@ def _check_trees(nodes: Nodes, width: int, depth: int | None) -> None:
     require((parents[tree * size + node] == 1) | (node == 0), "A tree has a split that no row can reach.")
     if depth is not None:
         tree, node = np.arange(len(child)), np.zeros(len(child), int)
-        for _ in range(min(depth, size)):
-            left = child[tree, node]
-            tree, node = np.tile(tree[left > 0], 2), np.concatenate([left[left > 0], left[left > 0] + 1])
+        for _ in range(min(depth, len(left))):
+            below = child[tree, node]
+            tree, below = np.tile(tree[below > 0], 2), below[below > 0]
+            node = np.concatenate([below, below + 1])
         require(child[tree, node] == 0, "A tree is deeper than the model's learner allows.")

@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import json
 import random
-import resource
 import struct
 import sys
 from pathlib import Path
@@ -81,6 +80,8 @@ def use(obj):
 SCORES = jax.jit(jb.ensemble.Ensemble.scores)
 
 if __name__ == "__main__":
+    import resource
+
     rng, path = random.Random(int(sys.argv[1])), Path(sys.argv[3]) / "mutant"
     files = [file for file in sorted(Path(__file__).parent.glob("v*/*.jaxboost")) if file.stem != "x64"]
     for file in files:
