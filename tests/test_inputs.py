@@ -143,6 +143,7 @@ def test_booleans(train, wrap):
     assert_same_fit(train, wrap(CLEAN > 5), (CLEAN > 5).astype(np.float32))
 
 
+@pytest.mark.slow
 def test_nullable_booleans(train):
     clean = np.where(GAPS, np.nan, CLEAN > 5)
     assert_same_fit(train, pd.DataFrame(clean).astype("boolean"), clean)

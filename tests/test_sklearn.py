@@ -338,9 +338,8 @@ def test_a_least_leaf_weight_keeps_a_light_class_from_getting_leaves():
 # Options
 
 
-@pytest.mark.parametrize(
-    "algorithm", ["gentle", *(pytest.param(name, marks=slow) for name in ["SAMME.R", "logit", "mada", "MH"])]
-)
+@slow
+@pytest.mark.parametrize("algorithm", ["SAMME.R", "gentle", "logit", "mada", "MH"])
 def test_other_algorithms_give_the_models_own_results(algorithm):
     model = AdaBoostClassifier(algorithm=algorithm, n_estimators=12, learning_rate=0.5).fit(WINE, KIND)
     assert type(model.model_.rule) is ALGORITHMS[algorithm]

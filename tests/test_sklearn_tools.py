@@ -59,6 +59,7 @@ def test_a_grid_search_compiles_nothing_after_its_first_fit(kind, compilations):
     assert compilations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "name"),
     [(DecisionTreeClassifier(max_depth=1), "min_samples_leaf"), (jb.Tree(), "min_leaf_rows")],
@@ -82,6 +83,12 @@ def test_grid_search_over_depth():
         search.fit(X, Y).best_estimator_.model_.learner.depth == search.best_params_["estimator__max_depth"]
     )
     assert len(set(search.cv_results_["mean_test_score"])) == 2
+
+
+def test_a_nested_parameter_replaces_a_frozen_learner():
+    model = AdaBoostClassifier().set_params(estimator=jb.Tree(criterion="entropy"), estimator__depth=3)
+    assert model.estimator == jb.Tree(3, "entropy")
+    assert model.get_params()["estimator__depth"] == 3
 
 
 def test_a_nested_parameter_needs_an_estimator():
