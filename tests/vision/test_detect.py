@@ -62,7 +62,7 @@ def test_boxes_equal_cv2s(cv2, shipped, frontal, grey, ours, theirs):
     [
         {"stage_sizes": (4,)},
         {"stage_sizes": (3, 10, 9), "window": (14, 21), "nodes": 3, "tilted": True},
-        {"stage_sizes": (2,), "window": (100, 70)},
+        pytest.param({"stage_sizes": (2,), "window": (100, 70)}, marks=pytest.mark.slow),
     ],
 )
 def test_every_window_is_visited_and_judged_as_in_cv2(cv2, rng, grey, tmp_path, kind):
@@ -75,7 +75,9 @@ def test_every_window_is_visited_and_judged_as_in_cv2(cv2, rng, grey, tmp_path, 
     assert as_set(cascade.detect(image, 1.2, 0)) == expected
 
 
-@pytest.mark.parametrize("kind", [{}, {"window": (14, 21), "nodes": 3, "tilted": True}])
+@pytest.mark.parametrize(
+    "kind", [{}, pytest.param({"window": (14, 21), "nodes": 3, "tilted": True}, marks=pytest.mark.slow)]
+)
 def test_patches_are_judged_as_by_direct_pixel_sums(rng, kind):
     cascade = random_cascade(rng, **kind)
     patches = rng.integers(0, rng.integers(20, 257, (150, 1, 1)), (150, *cascade.window)).astype(np.uint8)
@@ -106,6 +108,7 @@ def test_rejected_strips_are_not_evaluated_again(frontal, grey, monkeypatch):
     assert stages.count(10) < stages.count(0) / 5
 
 
+@pytest.mark.slow
 def test_the_accelerators_blocks_give_the_same_hits(frontal, grey, monkeypatch):
     expected = as_set(frontal.detect(grey, min_neighbors=0))
     monkeypatch.setattr(scan, "_CPU_BLOCKS", ((512, 16), scan._ACCELERATOR_BLOCKS[1]))

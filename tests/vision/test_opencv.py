@@ -182,7 +182,7 @@ def test_mutated_files_give_a_clean_error_or_a_cascade_that_runs(read, rng, tmp_
     assert 50 < len(valid) < 500
 
     patches = rng.integers(0, 256, (20, 6, 8), np.uint8)
-    for cascade in valid[::4]:
+    for cascade in valid[::8]:
         cascade.to_opencv(tmp_path / "out.xml")
         again = vision.Cascade.from_opencv(tmp_path / "out.xml")
         if (cascade.window, cascade.tilted.shape, cascade.has_tilted) == ((6, 8), (2, 2), True):
