@@ -29,7 +29,9 @@ def spheres(rows, features, classes=2, noise=False, by_class=False):
         rng = np.random.default_rng(seed)
         X = rng.standard_normal((rows, features), np.float32)
         length = (X[:, :10] ** 2).sum(1)
-        limits = [9.34] if classes == 2 else np.quantile(rng.chisquare(10, 10**5), np.arange(1, classes) / classes)
+        limits = (
+            [9.34] if classes == 2 else np.quantile(rng.chisquare(10, 10**5), np.arange(1, classes) / classes)
+        )
         y = rng.integers(classes, size=rows) if noise else np.digitize(length, limits)
         order = np.argsort(y) if by_class else slice(None)
         return X[order], y[order]
@@ -62,16 +64,21 @@ def tabular(name):
 
 def fashion():
     def read(name, header):
-        return np.frombuffer(gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+        return np.frombuffer(
+            gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header
+        )
 
-    pairs = [(read(f"{s}-images-idx3", 16).reshape(-1, 784), read(f"{s}-labels-idx1", 8)) for s in ("train", "t10k")]
+    pairs = [
+        (read(f"{s}-images-idx3", 16).reshape(-1, 784), read(f"{s}-labels-idx1", 8))
+        for s in ("train", "t10k")
+    ]
     return *pairs[0], *pairs[1]
 
 
 def pixels():
     """Stands in for fashion where that is not installed: its shape and classes, in uniform bytes."""
     X, y, X_test, y_test = spheres(60_000, 784, classes=10)
-    to_bytes = lambda X: np.clip(X * 48 + 128, 0, 255).astype(np.uint8)  # noqa: E731
+    to_bytes = lambda X: np.clip(X * 48 + 128, 0, 255).astype(np.uint8)
     return to_bytes(X), y, to_bytes(X_test), y_test
 
 
@@ -91,7 +98,9 @@ WORKLOADS = {
     "letter-16": Workload(functools.partial(tabular, "letter"), depth=16, rounds=100, min_leaf_rows=2),
     "noise": Workload(functools.partial(spheres, 8192, 1024, noise=True)),
     "by-class": Workload(functools.partial(spheres, 8192, 1024, by_class=True)),
-    **{name: Workload(functools.partial(tabular, name)) for name in ("letter", "adult", "spambase", "arcene")},
+    **{
+        name: Workload(functools.partial(tabular, name)) for name in ("letter", "adult", "spambase", "arcene")
+    },
     "huge": Workload(functools.partial(spheres, 8192, 163_840), accelerator_only=True),
     "taller-binned": Workload(taller, max_bins=256, accelerator_only=True),
     "taller-binned-3": Workload(taller, depth=3, max_bins=256, accelerator_only=True),

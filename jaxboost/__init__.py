@@ -13,6 +13,7 @@ from jaxboost.search.data import Data
 from jaxboost.search.prepare import prepare
 from jaxboost.state import State
 from jaxboost.status import Status
+from jaxboost.storage import load, save
 from jaxboost.task import Task
 
 __version__ = "0.1.0"
@@ -47,7 +48,9 @@ __all__ = [
     "cross_validate",
     "fit",
     "init",
+    "load",
     "prepare",
+    "save",
     "static",
     "step",
 ]

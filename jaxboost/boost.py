@@ -19,7 +19,6 @@ from jaxboost.inputs.labels import (
 )
 from jaxboost.learners import Learner, Tree
 from jaxboost.model import Model
-from jaxboost.pytree import array_module
 from jaxboost.records import Info
 from jaxboost.rules import Discrete, Rule
 from jaxboost.rules.base import NEGLIGIBLE
@@ -68,7 +67,7 @@ def init(
 
     padded = data.source.shape[0]
     inputs = pad_rows(y, padded), pad_rows(weights, padded, "constant"), classes
-    settings = jax.tree.map(_strongly_typed, (rule, learner, sampler))
+    settings = rule.as_arrays(), learner.as_arrays(), sampler and sampler.as_arrays()
     key = _key_data(0 if key is None else key) if resume is None or key is not None else resume.key
     earlier = None if resume is None else resume.anonymous()
     state = _start(*inputs, *settings, key, in_range, data.anonymous(), earlier, kind)
@@ -97,11 +96,6 @@ def settings_of(
         if given is not None and jax.tree.structure(given) != jax.tree.structure(kept):
             raise ValueError(f"A resumed fit keeps its {name}, {kept!r}; got {given!r}.")
     return rule or resume.rule, learner or resume.learner, sampler or resume.sampler
-
-
-def _strongly_typed(leaf: Any) -> Any:
-    """Python numbers as arrays, so that `1` and `0.5`, given or carried, share compiled code."""
-    return array_module(leaf).asarray(leaf, jnp.result_type(float)) if isinstance(leaf, float) else leaf
 
 
 def _key_data(key: Any) -> Any:

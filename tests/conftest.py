@@ -1,4 +1,7 @@
 import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,3 +19,26 @@ def dataset():
         return dict(np.load(path))
 
     return load
+
+
+@pytest.fixture
+def on_two_hosts():
+    """Run Python twice at once, with `arguments(coordinator's address, host's number)`. Gives the outputs."""
+    processes = []
+
+    def run(arguments):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        for host in "01":
+            command, environment = (
+                [sys.executable, *arguments(address, host)],
+                {**os.environ, "JAX_PLATFORMS": "cpu"},
+            )
+            processes.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True))
+        outputs = [process.communicate(timeout=900)[0] for process in processes]
+        assert [process.returncode for process in processes] == [0, 0]
+        return outputs
+
+    yield run
+    for process in processes:
+        process.kill()

@@ -24,6 +24,7 @@ class Limits:
     depth: int
     criterion: str
     min_rows: int
+    min_weight: float
     features: int  # how many each node may choose from
 
 
@@ -88,7 +89,7 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
     y = task.y.reshape(weights.shape)
     if task.num_classes is None:
         y = jnp.clip((y - low[own]) / jnp.where(span > 0, span, 1)[own][:, None], 0, 1)
-    deposits, objective = _deposits(y, units, task.num_classes, limits)
+    deposits, objective = _deposits(y, units, task, limits)
     draw = _draw_features(data.source.shape[1], limits.features, width, key, growth.depth)
     found = data.split(Level(node, deposits, draw, slot[-1] + 1, width, objective))
     if width > FEW_NODES:
@@ -128,11 +129,9 @@ def _target_ranges(task: Task, node: Array, width: int) -> tuple[Array, Array]:
     return low, jnp.where(task.weights.reshape(y.shape).any(0)[None], highest(y) - low, 0).max(1)
 
 
-def _deposits(
-    y: Array, units: Array, classes: int | None, limits: Limits
-) -> tuple[tuple[Deposit, ...], Objective]:
+def _deposits(y: Array, units: Array, task: Task, limits: Limits) -> tuple[tuple[Deposit, ...], Objective]:
     """The class masses that each row adds. `y` holds classes, or targets scaled to [0, 1]."""
-    rows, outputs = y.shape
+    (rows, outputs), classes = y.shape, task.num_classes
     ungrouped = jnp.zeros(rows, jnp.int32)
     labelled = classes is not None and outputs == 1
     if labelled:
@@ -140,10 +139,16 @@ def _deposits(
     else:
         upper = jnp.round(units * y).astype(int)
         deposits = [Deposit(ungrouped, jnp.concatenate([units.astype(int) - upper, upper], axis=1), 1)]
-    if limits.min_rows > 1:
-        deposits.append(Deposit(ungrouped, units.any(1, keepdims=True).astype(int), 1))
-    exclusive = labelled and limits.min_rows == 1
-    return tuple(deposits), Objective(limits.criterion, classes or 2, outputs, limits.min_rows, exclusive)
+    least = []
+    for size, needed, applies in [
+        (1, limits.min_rows, limits.min_rows > 1),
+        (jnp.ceil(task.row_weights * 2**30), round(limits.min_weight * 2**30), limits.min_weight > 0),
+    ]:
+        if applies:
+            deposits.append(Deposit(ungrouped, jnp.where(units.any(1), size, 0).astype(int)[:, None], 1))
+            least.append(needed)
+    objective = Objective(limits.criterion, classes or 2, outputs, tuple(least), labelled and not least)
+    return tuple(deposits), objective
 
 
 def _draw_features(features: int, size: int, width: int, key: Array, depth: Any) -> FeatureDraw | None:

@@ -26,12 +26,14 @@ class Tree(Learner):
             `Logit` and `R2` set regression tasks, which always use the squared error.
         min_leaf_rows: the fewest rows of positive weight that a leaf may hold.
         feature_fraction: the share of the features, drawn anew for each node, that it may split on.
+        min_leaf_weight: the least share of the round's weights that a leaf may hold.
     """
 
     depth: int | None = static(default=1)
     criterion: str | None = static(default=None)
     min_leaf_rows: int = static(default=1)
     feature_fraction: float = static(default=1.0)
+    min_leaf_weight: float = static(default=0.0)
 
     def __post_init__(self) -> None:
         if self.depth is not None:
@@ -39,6 +41,8 @@ class Tree(Learner):
         require_count("min_leaf_rows", self.min_leaf_rows, 1)
         if self.criterion is not None and self.criterion not in CRITERIA:
             raise ValueError(f"criterion must be None or one of {list(CRITERIA)}; got {self.criterion!r}.")
+        if not 0 <= self.min_leaf_weight <= 0.5:
+            raise ValueError(f"min_leaf_weight must be from 0 to 0.5; got {self.min_leaf_weight!r}.")
         if not 0 < self.feature_fraction <= 1:
             raise ValueError(
                 f"feature_fraction must be above 0 and at most 1; got {self.feature_fraction!r}."
@@ -61,6 +65,7 @@ class Tree(Learner):
             depth=min(self.depth or rows, rows),
             criterion=self.criterion or task.criterion,
             min_rows=self.min_leaf_rows,
+            min_weight=self.min_leaf_weight,
             features=max(1, int(self.feature_fraction * features + 1e-9)),
         )
         nodes, leaf = grow(data, task, limits, key)

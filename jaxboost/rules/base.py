@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.inputs.labels import LEAST_WEIGHT, Kind, Labels, Truth
+from jaxboost.inputs.labels import Kind, Labels, Truth
 from jaxboost.pytree import PyTree
 from jaxboost.settings import Settings, positive
 from jaxboost.task import Task
@@ -15,6 +15,7 @@ NEGLIGIBLE = 1e-6
 """An edge, vote or difference in probability that rounding alone could cause."""
 
 _MAX_EXPONENT = 85.0
+_LEAST_SHARE = 1e-36
 
 
 class Tally(PyTree):
@@ -117,7 +118,7 @@ class Rule(Settings):
         """Weights come afresh from the margins in each round, so a row that underflowed can return."""
         weights, log_total, counted = weigh_rows(self.log_weights(tally.margins), truth)
         # A weight of exactly zero would mean that the row is absent.
-        return Distribution(weights + jnp.where(counted, LEAST_WEIGHT, 0), log_total)
+        return Distribution(weights + jnp.where(counted, _LEAST_SHARE, 0), log_total)
 
     def _by_class(self, truth: Truth) -> bool:
         return self.per_class and not truth.labels.binary

@@ -11,12 +11,15 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
+Sums = Array | tuple[Array, ...]
+"""Channels along the first axis of an array, or as separate arrays."""
+
 _MAX_UNROLLED = 32
 
 
-def add_up(terms: Array | list[Array]) -> Array:
+def add_up(terms: Sums) -> Array:
     """Sum over the first axis. A short sum is written out, so that XLA fuses it with its neighbours."""
-    if not isinstance(terms, list) and len(terms) > _MAX_UNROLLED:
+    if not isinstance(terms, tuple) and len(terms) > _MAX_UNROLLED:
         return terms.sum(0, dtype=terms.dtype)
     return functools.reduce(jnp.add, [terms[i] for i in range(len(terms))])
 
@@ -37,7 +40,7 @@ class Criterion:
         after = self.share(mass, weight) + self.share(total_mass - mass, total_weight - weight)
         return self.share(total_mass, total_weight) - after
 
-    def pair_gain(self, first: Array, second: Array, total: Array) -> Array:
+    def pair_gain(self, first: Array, second: Array, total: Sums) -> Array:
         """The gain for two classes, with masses `first` and `second` on the left."""
         return 2 * self.class_gain(first, first + second, total[0], total[0] + total[1])
 
@@ -51,18 +54,21 @@ class Criterion:
             return self.pair_gain(left[0], left[1], total)
         return add_up(self.class_gain(left, add_up(left)[None], total, add_up(total)[None]))
 
-    def bound(self, before: Array, step: Array, total: Array) -> Array:
-        """An upper bound on the gain of every cut from `before` to `before + step`.
+    def pair_bound(self, before: Sums, after: Sums, total: Sums) -> Array:
+        """An upper bound on the two-class gain of every cut from `before` to `after`.
 
-        A two-class gain is convex, and zero where both sides keep the node's mix. So it is
-        highest when one class's rows in the step all go left, and none of the other's.
-        With more classes, that holds for each class against the rest.
+        The gain is convex, and zero where both sides keep the node's mix. So it is highest when
+        one class's rows in between all go left, and none of the other's.
         """
-        after = before + step
+        return jnp.maximum(
+            self.pair_gain(after[0], before[1], total), self.pair_gain(before[0], after[1], total)
+        )
+
+    def bound(self, before: Array, after: Array, total: Array) -> Array:
+        """An upper bound on `gain` from `before` to `after`: `pair_bound`'s, class by class."""
         if len(before) == 2:
-            return jnp.maximum(
-                self.pair_gain(after[0], before[1], total), self.pair_gain(before[0], after[1], total)
-            )
+            return self.pair_bound(before, after, total)
+        step = after - before
         gain: Callable[[Array, Array], Array] = functools.partial(
             self.class_gain, total_mass=total, total_weight=add_up(total)[None]
         )
@@ -89,7 +95,7 @@ class Entropy(Criterion):
     def share(self, mass: Array, weight: Array) -> Array:
         return _real(mass) * jnp.log1p(_real(weight - mass) / _real(jnp.maximum(mass, 1)))
 
-    def pair_gain(self, first: Array, second: Array, total: Array) -> Array:
+    def pair_gain(self, first: Array, second: Array, total: Sums) -> Array:
         weight, total_weight = first + second, total[0] + total[1]
         return self.class_gain(first, weight, total[0], total_weight) + self.class_gain(
             second, weight, total[1], total_weight
@@ -117,10 +123,10 @@ class Error(Criterion):
             return super().gain(left, total)
         return _real(left.max(0) + (total - left).max(0) - total.max(0))
 
-    def bound(self, before: Array, step: Array, total: Array) -> Array:
+    def bound(self, before: Array, after: Array, total: Array) -> Array:
         if len(before) == 2:
-            return super().bound(before, step, total)
-        return _real((before + step).max(0) - total.max(0) + (total - before).max(0))
+            return super().bound(before, after, total)
+        return _real(after.max(0) - total.max(0) + (total - before).max(0))
 
 
 CRITERIA = {"gini": Gini(), "entropy": Entropy(), "exponential": Exponential(), "error": Error()}

@@ -16,6 +16,7 @@ from jaxboost.search.histogram import binned_split
 from jaxboost.search.level import FEW_NODES, Level, Split, better, by_windows, midpoint
 from jaxboost.search.order import Order
 from jaxboost.search.regroup import regrouped_cuts
+from jaxboost.search.scatter import MIN_KERNEL_ROWS
 
 _MAX_WINDOWED_CHANNELS = 256
 """Beyond this many nodes times channels, regrouping the rows is cheaper than a pass for each window."""
@@ -67,7 +68,7 @@ class Data(Encoded):
                 found.append(self._exact_split(index, level))
             elif index is not None:
                 search = functools.partial(binned_split, words=self.words, combine=combine)
-                in_turn = index.plan.serial or level.width > FEW_NODES
+                in_turn = index.plan.serial or level.width > FEW_NODES or len(level.node) >= MIN_KERNEL_ROWS
                 found.append((_run_by_run(search) if in_turn else search)(index, level))
         return functools.reduce(better, found)
 

@@ -39,7 +39,7 @@ def distribute(
     mesh = Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
     if isinstance(source, Matrix) and _is_scattered(source.values):
         source = Matrix(jax.device_put(source.values, NamedSharding(mesh, source.values.sharding.spec)))
-    recipe = Recipe.of(source, schema, max_bins, plan_for(mesh.local_devices[0]))
+    recipe = Recipe.of(source, schema, max_bins, plan_for(mesh.local_devices[0]).portable())
     rows, features = source.shape
     recipe.require_memory(rows, mesh.size)
     block = -(-(rows if by_rows else features) // mesh.size)

@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.search.criteria import add_up
+from jaxboost.search.criteria import CRITERIA, Sums, add_up
 from jaxboost.search.level import Candidate, Level, Objective, first_best
 from jaxboost.search.order import SEGMENT, Order
-from jaxboost.search.segments import segment_adder
-from jaxboost.search.sums import Swept, empty_sweep, running_sum, sweep, take, tile_size
+from jaxboost.search.segments import class_masses, grouped_adder, signed_sums
+from jaxboost.search.sums import Swept, empty_sweep, running_sum, sum_together, sweep, take, tile_size
 
 
 class Cut(Candidate):
@@ -54,7 +54,8 @@ def _batchable_search(objective: Objective) -> Callable[[Order, Array, Array | N
     ) -> tuple[Cut, Cut]:
         if any(jax.tree.leaves(mapped[0])):  # each run has its own data, so there is nothing to share
             axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
-            cut = jax.vmap(plain, axes)(order, table, allowed)
+            portable = lambda order, *rest: plain(order.replace(plan=order.plan.portable()), *rest)  # noqa: E731
+            cut = jax.vmap(portable, axes)(order, table, allowed)
         else:
             table = jnp.moveaxis(jnp.broadcast_to(table, (runs, *table.shape[-3:])), 0, 2)
             if allowed is not None:
@@ -85,7 +86,8 @@ def _search(objective: Objective, order: Order, table: Array, allowed: Array | N
     problems = jnp.arange(len(lane))
     left, whole = weight[position, problems], objective.weight(total)
     # Rows of other nodes, and absent ones, add no weight. Step over them.
-    low, high, last = ((weight < limit[None]).sum(0) for limit in (left, left + 1, whole))
+    lighter = [(weight < limit[None]).astype(jnp.int32) for limit in (left, left + 1, whole)]
+    low, high, last = sum_together(lighter, 0)
     return Cut(
         gain=gains[problems, lane],
         tolerance=tolerance,
@@ -111,51 +113,71 @@ def _scan_lanes(
 
 def _scan_all(objective: Objective, order: Order, table: Array, total: Array) -> Array:
     """The best gain of every lane, `[problems, lanes]`, with all lanes advancing side by side."""
-    # An accelerator needs more to do at once, so there each segment is a part with its own running sum.
-    parts = 1 if order.plan.serial else len(order.cuts)
-    by_channel, length = jnp.moveaxis(table, 1, 0), min(len(table) - 1, order.positions // parts)
+    plan, problems = order.plan, total.shape[1]
+    # If that leaves an accelerator idle, each segment is a part with its own running sum.
+    parts = 1 if plan.serial or order.lanes * problems > 2**17 else len(order.cuts)
+    length = min(len(table) - 1, order.positions // parts)
     rows = order.rows.reshape(parts, -1, order.lanes).swapaxes(0, 1)[:length]
     cuts = order.cuts.reshape(parts, -1, order.lanes).swapaxes(0, 1)
+    signed = objective.exclusive and objective.is_pair and not plan.serial
+    weights = table[:, 0] - table[:, 1] if signed else jnp.moveaxis(table, 1, 0)
 
-    def fetch(item: tuple[Array, Any]) -> Array:
-        return take(by_channel, np.s_[:, item[0]])
+    def fetch(item: tuple[Array, Any]) -> Sums:
+        if not signed:
+            return take(weights, np.s_[:, item[0]])
+        values = take(weights, item[0])
+        return jnp.maximum(values, 0), jnp.maximum(-values, 0)
 
-    def score(item: tuple[Array, Array], left: Array, _: Array) -> Array:
+    def score(item: tuple[Array, Array], _: Sums, left: Sums) -> Array:
         can_cut = (take(cuts, item[1] // SEGMENT) >> (item[1] % SEGMENT)) & 1
         return jnp.where(can_cut[..., None] == 1, objective.gain(left, total[:, None, None]), -jnp.inf)
 
-    start = empty_sweep((len(total), parts, order.lanes, total.shape[1]), table.dtype)
+    start = empty_sweep((len(total), parts, order.lanes, problems), table.dtype, apart=signed)
     if parts > 1:
-        sums = add_up([fetch((rows[i], i)) for i in range(length)])
-        start = start._replace(left=jnp.cumsum(sums, axis=1, dtype=sums.dtype) - sums)
-    return sweep((rows, np.arange(length, dtype=np.uint32)), fetch, score, start, order.plan).best.max(0).T
+        sums = jax.tree.map(lambda *steps: add_up(steps), *(fetch((rows[i], i)) for i in range(length)))
+        start = start._replace(left=jax.tree.map(lambda x: jnp.cumsum(x, axis=-3, dtype=x.dtype) - x, sums))
+        rows = lax.optimization_barrier((rows, start))[0]  # or every gathered value is stored for reuse
+    return sweep((rows, np.arange(length, dtype=np.uint32)), fetch, score, start, plan).best.max(0).T
 
 
 def _bounds(objective: Objective, order: Order, table: Array, total: Array) -> Array:
     """An upper bound on the best gain of every lane, `[problems, lanes]`."""
     plan, segments = order.plan, len(order.cuts)
+    signed = table[:, 0, 0] - table[:, 1, 0] if objective.exclusive and total.shape == (2, 1) else None
+    if signed is not None and _fits_kernel(objective, order, signed):
+        from jaxboost.search.hopper import two_class_bounds
+
+        return two_class_bounds(CRITERIA[objective.criterion], order, signed, total[:, 0])[None]
     size = tile_size(segments, plan.tile_sums // (order.lanes * total.size))
-    adder = segment_adder(order, table, objective.exclusive)
+    add_segments = (
+        grouped_adder(order, table) if signed is None else functools.partial(signed_sums, order, signed)
+    )
 
-    def fetch(item: tuple[Any, Array, Array]) -> Array:
-        step = adder.decode(item[0]).reshape(*total.shape, order.lanes)
-        return jnp.where(item[2], step, 0) if segments % size else step
+    def fetch(item: tuple[Any, Array, Array]) -> Sums:
+        step = item[0] if signed is None else tuple(mass[None] for mass in class_masses(*item[0]))
+        return jax.tree.map(lambda sums: jnp.where(item[2], sums, 0), step) if segments % size else step
 
-    def score(item: tuple[Any, Array, Array], left: Array, step: Array) -> Array:
+    def score(item: tuple[Any, Array, Array], before: Sums, after: Sums) -> Array:
         # Inside a run of equal values there is no cut, however well one would do.
         has_cut = (item[1] != 0) & (item[2] if segments % size else True)
-        return jnp.where(has_cut[None], objective.bound(left - step, step, total[..., None]), -jnp.inf)
+        return jnp.where(has_cut[None], objective.bound(before, after, total[..., None]), -jnp.inf)
 
     def add_tile(tile: Any, swept: Swept) -> Swept:
         first = jnp.minimum(tile * size, segments - size).astype(jnp.int32)
         is_new = first + jnp.arange(size) >= tile * size  # the last tile may overlap the one before
-        items = adder.sums(first, size), lax.dynamic_slice_in_dim(order.cuts, first, size), is_new
+        items = add_segments(first, size), lax.dynamic_slice_in_dim(order.cuts, first, size), is_new
         return sweep(items, fetch, score, swept, plan)
 
-    start = empty_sweep((*total.shape, order.lanes), table.dtype)
+    start = empty_sweep((*total.shape, order.lanes), table.dtype, apart=signed is not None)
     return (
         add_tile(0, start) if size == segments else lax.fori_loop(0, -(-segments // size), add_tile, start)
     ).best
+
+
+def _fits_kernel(objective: Objective, order: Order, signed: Array) -> bool:
+    """Whether the weights fit in shared memory, and there are enough lanes to fill a GPU."""
+    sized = len(signed) <= 2**15 and order.lanes >= 2**15 and order.lanes % 2 == 0
+    return order.plan.kernels and sized and signed.dtype == jnp.int32 and objective.criterion != "entropy"
 
 
 def _refine(

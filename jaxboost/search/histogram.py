@@ -91,7 +91,7 @@ def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array, wor
     if bins.categorical or bins.has_missing:
         sums = jnp.take_along_axis(sums[..., None], orders[:, None], axis=0).reshape(*sums.shape[:-1], -1)
 
-    def score(_: Array, left: Array, __: Array) -> Array:
+    def score(_: Array, __: Array, left: Array) -> Array:
         return objective.gain(left, total[..., None])
 
     gains = sweep(sums, lambda step: step, score, empty_sweep(sums.shape[1:], sums.dtype), bins.plan).best

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.pytree import PyTree, static
-from jaxboost.search.criteria import CRITERIA, add_up
+from jaxboost.search.criteria import CRITERIA, Sums, add_up
 
 T = TypeVar("T")
 Found = TypeVar("Found", bound="Candidate")
@@ -20,37 +20,51 @@ FEW_NODES = 4
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
-    """Scores sums whose first axis is `classes * outputs` masses, then a row count if `min_rows > 1`."""
+    """Scores sums whose first axis is `classes * outputs` masses, then one size for each of `least`."""
 
     criterion: str
     classes: int
     outputs: int
-    min_rows: int
+    least: tuple[int, ...]  # the least that a leaf may have of each size, such as its count of rows
     exclusive: bool  # whether each row adds to one channel only
 
-    def _masses(self, sums: Array) -> Array:
+    def _masses(self, sums: Any) -> Array:
         return sums[: self.classes * self.outputs].reshape(self.classes, self.outputs, *sums.shape[1:])
 
-    def weight(self, sums: Array) -> Array:
+    def _large_enough(self, left: Sums, right_from: Sums, total: Array) -> Array | bool:
+        """Whether `left`, and what follows `right_from`, may both be leaves."""
+        enough: Array | bool = True
+        for i, least in enumerate(self.least, self.classes * self.outputs):
+            enough &= (left[i] >= least) & (total[i] - right_from[i] >= least)
+        return enough
+
+    @property
+    def is_pair(self) -> bool:
+        """Whether there are just two masses. Their sums may then come as a tuple."""
+        return self.classes * self.outputs == 2
+
+    def weight(self, sums: Sums) -> Array:
         """All the mass in `sums`."""
         return add_up(sums[: self.classes * self.outputs])
 
-    def gain(self, left: Array, total: Array) -> Array:
-        """The gain of a cut, or -inf if it leaves too few rows on a side."""
-        if self.min_rows > 1:
-            possible = (left[-1] >= self.min_rows) & (total[-1] - left[-1] >= self.min_rows)
+    def gain(self, left: Sums, total: Array) -> Array:
+        """The gain of a cut, or -inf if it leaves too little on a side."""
+        criterion, weight = CRITERIA[self.criterion], self.weight(left)
+        if self.is_pair:
+            gain = criterion.pair_gain(left[0], left[1], total)
         else:
-            possible = (self.weight(left) > 0) & (self.weight(left) < self.weight(total))
-        gain = add_up(CRITERIA[self.criterion].gain(self._masses(left), self._masses(total)))
+            gain = add_up(criterion.gain(self._masses(left), self._masses(total)))
+        possible = (weight > 0) & (weight < self.weight(total)) & self._large_enough(left, left, total)
         return jnp.where(possible, gain, -jnp.inf)
 
-    def bound(self, before: Array, step: Array, total: Array) -> Array:
-        """An upper bound on `gain` for the cuts from `before` to `before + step`."""
-        bound = add_up(CRITERIA[self.criterion].bound(*map(self._masses, (before, step, total))))
-        possible = self.weight(total) > 0
-        if self.min_rows > 1:
-            possible = (before[-1] + step[-1] >= self.min_rows) & (total[-1] - before[-1] >= self.min_rows)
-        return jnp.where(possible, bound, -jnp.inf)
+    def bound(self, before: Sums, after: Sums, total: Array) -> Array:
+        """An upper bound on `gain` for the cuts from `before` to `after`."""
+        criterion = CRITERIA[self.criterion]
+        if self.is_pair:
+            bound = criterion.pair_bound(before, after, total)
+        else:
+            bound = add_up(criterion.bound(*map(self._masses, (before, after, total))))
+        return jnp.where(self._large_enough(after, before, total), bound, -jnp.inf)
 
     def tolerance(self, total: Array) -> Array:
         """Gains this close are tied: a millionth of the node's weight, or less if it is nearly pure."""

@@ -21,8 +21,15 @@ class Plan:
     """The least work worth one step of refinement."""
     block_rows: int
     """Rows added to a histogram at once."""
+    min_stream_rows: int
+    """From this many rows on, a CPU builds the histograms of several columns side by side."""
     cells_a_second: int
     """A rough rate of search, for sizing the first chunk of rounds."""
+    kernels: bool = False
+    """Whether to use the kernels of hopper.py for the problems that they fit."""
+
+    def portable(self) -> "Plan":
+        return dataclasses.replace(self, kernels=False)
 
     def scans(self, lanes: int, steps: int) -> bool:
         """Whether to take running sums step by step, and not as a parallel prefix sum."""
@@ -58,6 +65,7 @@ CPU = Plan(
     min_pruned_rows=1024,
     min_refined_cells=2**12,
     block_rows=2**11,
+    min_stream_rows=2**14,
     cells_a_second=10**9,
 )
 ACCELERATOR = Plan(
@@ -67,6 +75,7 @@ ACCELERATOR = Plan(
     min_pruned_rows=1024,
     min_refined_cells=2**20,
     block_rows=2**20,
+    min_stream_rows=2**31,
     cells_a_second=10**11,
 )
 
@@ -78,7 +87,11 @@ def default_device() -> jax.Device:
 
 
 def plan_for(device: jax.Device) -> Plan:
-    return CPU if device.platform == "cpu" else ACCELERATOR
+    if device.platform == "cpu":
+        return CPU
+    # Only where they have been run, and have matched the portable code.
+    proven = device.device_kind.startswith("NVIDIA H100") and jax.__version__ == "0.11.2"
+    return dataclasses.replace(ACCELERATOR, kernels=proven)
 
 
 def default_plan() -> Plan:

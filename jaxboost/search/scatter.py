@@ -12,8 +12,10 @@ from jaxboost.search.plan import Plan
 from jaxboost.search.sums import UNCHECKED, running_sum, take, tile_size
 
 _STREAMS = 12  # XLA's CPU runtime shares out operations only when more than eight are ready
-_MIN_STREAM_ROWS = 2**14
 _MAX_COPIES = 32
+
+MIN_KERNEL_ROWS = 2**12
+"""With this many rows, one run is enough to fill a GPU."""
 
 
 def rows_in_play(level: Level, plan: Plan) -> tuple[Array, Array]:
@@ -29,8 +31,8 @@ def histograms(
 ) -> Array:
     """`[bins, channels, nodes, size]` sums for `size` columns from `start`, over all rows or the `chosen` ones."""
     rows = len(level.node)
-    if chosen is None and bins.plan.serial and rows >= _MIN_STREAM_ROWS:
-        return jnp.concatenate([_in_streams(bins, level, d, start, size) for d in level.deposits], axis=1)
+    if chosen is None and (rows >= bins.plan.min_stream_rows or _fits_kernel(bins, level, size)):
+        return jnp.concatenate([_by_column(bins, level, d, start, size) for d in level.deposits], axis=1)
 
     shape = bins.size, level.channels, level.width, size
     block = tile_size(rows, bins.plan.block_rows if chosen is None else max(rows // 32, 256))
@@ -58,26 +60,40 @@ def histograms(
     return sums.reshape(*shape, copies).sum(-1, dtype=sums.dtype)
 
 
-def _in_streams(bins: Bins, level: Level, deposit: Deposit, start: Array, size: int) -> Array:
-    """One deposit's histograms on a CPU, where a scatter uses one core, but independent ones run side by side."""
-    rows, amounts = deposit.amounts.shape
-    steps = -(-size // _STREAMS)
-    streams = -(-size // steps)
+def _fits_kernel(bins: Bins, level: Level, size: int) -> bool:
+    """Whole columns of many rows, each of whose histograms fits in shared memory."""
+    widest = max(deposit.amounts.shape[1] for deposit in level.deposits)
+    small = bins.size * level.channels * level.width <= 2**15 and widest <= 2
+    whole = size == len(bins.codes) and len(level.node) >= MIN_KERNEL_ROWS
+    return bins.plan.kernels and small and whole and level.deposits[0].amounts.dtype == jnp.int32
+
+
+def _by_column(bins: Bins, level: Level, deposit: Deposit, start: Array, size: int) -> Array:
+    """One deposit's sums, with each column's kept together while they are added, where they stay cached."""
     places = bins.size * deposit.groups * level.width
-    stride = places + 16  # off a power of two, or the final transpose thrashes the cache
     offset = (deposit.group * level.width + jnp.minimum(level.node, level.width - 1)) * bins.size
+    if bins.plan.kernels:
+        from jaxboost.search.hopper import column_histograms
+
+        sums = column_histograms(bins.codes, offset.astype(jnp.int32), deposit.amounts, places)
+    else:
+        sums = _in_streams(bins.codes, offset, deposit.amounts, places, start, size)
+    sums = sums.reshape(size, deposit.groups, level.width, bins.size, -1)
+    return sums.transpose(3, 1, 4, 2, 0).reshape(bins.size, -1, level.width, size)
+
+
+def _in_streams(codes: Array, offset: Array, amounts: Array, places: int, start: Array, size: int) -> Array:
+    """`[size, places, k]` sums. A CPU scatter uses one core, but independent ones run side by side."""
+    steps = -(-size // _STREAMS)
+    stride = places + 16  # off a power of two, or the transpose that follows thrashes the cache
 
     def add_columns(step: Array, sums: list[Array]) -> list[Array]:
-        column = functools.partial(lax.dynamic_index_in_dim, bins.codes, keepdims=False)
+        column = functools.partial(lax.dynamic_index_in_dim, codes, keepdims=False)
         return [
-            total.at[step * stride + offset + column(start + stream * steps + step)].add(
-                deposit.amounts, **UNCHECKED
-            )
+            total.at[step * stride + offset + column(start + stream * steps + step)].add(amounts, **UNCHECKED)
             for stream, total in enumerate(sums)
         ]
 
-    blank = jnp.zeros((steps * stride, amounts), deposit.amounts.dtype)
-    sums = jnp.stack(lax.fori_loop(jnp.int32(0), jnp.int32(steps), add_columns, [blank] * streams))
-    sums = sums.reshape(-1, stride, amounts)[:size, :places]
-    sums = sums.reshape(size, deposit.groups, level.width, bins.size, amounts)
-    return sums.transpose(3, 1, 4, 2, 0).reshape(bins.size, -1, level.width, size)
+    blank = [jnp.zeros((steps * stride, amounts.shape[1]), amounts.dtype)] * -(-size // steps)
+    sums = jnp.stack(lax.fori_loop(jnp.int32(0), jnp.int32(steps), add_columns, blank))
+    return sums.reshape(-1, stride, amounts.shape[1])[:size, :places]

@@ -52,37 +52,39 @@ def count_below(ordered: Array, values: Array) -> Array:
 class Swept(NamedTuple):
     """The state of a sweep in each of many independent lanes."""
 
-    left: Array  # [channels, *lanes]: the sum of the steps so far
+    left: Any  # the sum of the steps so far: `[channels, *lanes]`, or a tuple of `[*lanes]`
     best: Array  # [*lanes]: the highest score so far
 
 
-def empty_sweep(shape: tuple[int, ...], dtype: Any) -> Swept:
-    return Swept(jnp.zeros(shape, dtype), jnp.full(shape[1:], -jnp.inf, float))
+def empty_sweep(shape: tuple[int, ...], dtype: Any, apart: bool = False) -> Swept:
+    """Channels held `apart` have the shape of the score, so a GPU updates them all in one kernel."""
+    left = (jnp.zeros(shape[1:], dtype),) * shape[0] if apart else jnp.zeros(shape, dtype)
+    return Swept(left, jnp.full(shape[1:], -jnp.inf, float))
 
 
 def sweep(
-    items: Any,
-    fetch: Callable[[Any], Array],
-    score: Callable[[Any, Array, Array], Array],
-    start: Swept,
-    plan: Plan,
+    items: Any, fetch: Callable[[Any], Any], score: Callable[[Any, Any, Any], Array], start: Swept, plan: Plan
 ) -> Swept:
     """Add one step for each item, scoring the running sum after each.
 
     Args:
         items: a pytree of arrays, to be taken along their first axis.
-        fetch: gives an item's step, `[channels, *lanes]`.
-        score: takes the item, the sum up to and including its step, and the step; gives `[*lanes]`.
+        fetch: gives an item's step, in the form of `start.left`.
+        score: takes the item, and the sums before and after its step; gives `[*lanes]`.
     """
     if not plan.scans(start.best.size, len(jax.tree.leaves(items)[0])):
         steps = jax.vmap(fetch)(items)
-        left = start.left[None] + running_sum(steps, plan)
-        return Swept(left[-1], jnp.maximum(start.best, jax.vmap(score)(items, left, steps).max(0)))
+        after = jax.tree.map(lambda left, step: left[None] + running_sum(step, plan), start.left, steps)
+        scores = jax.vmap(score)(items, jax.tree.map(lax.sub, after, steps), after)
+        return Swept(jax.tree.map(lambda sums: sums[-1], after), jnp.maximum(start.best, scores.max(0)))
 
     def advance(swept: Swept, item: Any) -> tuple[Swept, None]:
         step = fetch(item)
-        left = swept.left + step
-        return Swept(left, jnp.maximum(swept.best, score(item, left, step))), None
+        after = jax.tree.map(lax.add, swept.left, step)
+        # Given the old sums, XLA would have to keep them beside the new ones.
+        return Swept(
+            after, jnp.maximum(swept.best, score(item, jax.tree.map(lax.sub, after, step), after))
+        ), None
 
     return lax.scan(advance, start, items, unroll=plan.unroll)[0]
 

@@ -1,0 +1,136 @@
+"""Each rule against a plain NumPy version of its paper, and the samplers."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import reference
+from samples import blobs, breast_cancer
+from scipy import stats
+
+import jaxboost as jb
+from jaxboost.sampling import _poisson_quantile, _uniform, draw_rows
+
+ROUNDS, RATE = 6, 0.7
+
+
+def as_scores(by_class):
+    centred = by_class - by_class.mean(1, keepdims=True)
+    return centred[:, 1] if by_class.shape[1] == 2 else centred
+
+
+def signs(y, classes):
+    return 2 * np.eye(classes)[y] - 1
+
+
+PAPERS = {
+    jb.Discrete: lambda X, y, K: reference.discrete(X, y, K, ROUNDS, RATE),
+    jb.Mada: lambda X, y, K: reference.discrete(X, y, K, ROUNDS, RATE, capped=True),
+    jb.Real: lambda X, y, K: reference.real(X, y, K, ROUNDS, RATE),
+    jb.Gentle: lambda X, y, K: reference.pairs(X, signs(y, K), ROUNDS, RATE, gentle=True),
+    jb.MH: lambda X, y, K: reference.pairs(X, signs(y, K), ROUNDS, RATE, gentle=False),
+    jb.Logit: lambda X, y, K: reference.logit(X, y, K, ROUNDS, RATE),
+}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("rule", PAPERS)
+def test_a_classifier_follows_its_paper(rule, classes):
+    X, y = blobs(classes)
+    model = jb.fit(X, y, ROUNDS, rule=rule(RATE))
+    np.testing.assert_allclose(model.decision_function(X), as_scores(PAPERS[rule](X, y, classes)), atol=2e-4)
+    probabilities = np.asarray(model.predict_proba(X))
+    np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-6)
+    np.testing.assert_array_equal(model.predict(X), probabilities.argmax(1))
+    if classes == 2:
+        np.testing.assert_allclose(
+            probabilities[:, 1], jax.nn.sigmoid(2 * model.decision_function(X)), atol=1e-6
+        )
+    if classes == 2 or rule in (jb.Discrete, jb.Logit):
+        assert (model.history.train_error <= model.history.bound).all()
+
+
+@pytest.mark.parametrize("loss", ["linear", "square", "exponential"])
+def test_r2_follows_its_paper(loss):
+    X, y = blobs(None)
+    model = jb.fit(X, y, ROUNDS, rule=jb.R2(RATE, loss))
+    median, alphas = reference.r2(X, y, ROUNDS, RATE, loss)
+    np.testing.assert_allclose(model.history.alpha[: model.rounds_used], alphas, rtol=1e-4)
+    np.testing.assert_allclose(model.predict(X), median, atol=1e-5)
+
+
+def test_multi_label_mh_follows_its_paper():
+    X, _ = blobs()
+    Y = np.column_stack([X[:, 0] > 0, X[:, 1] + X[:, 0] > 0.5, X[:, 2] ** 2 > 1])
+    model = jb.fit(X, Y, ROUNDS, rule=jb.MH(RATE))
+    expected = reference.pairs(X, 2.0 * Y - 1, ROUNDS, RATE, gentle=False)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=2e-4)
+    np.testing.assert_array_equal(model.predict(X), expected > 0)
+    with pytest.raises(ValueError, match=r"multi-label.*MH"):
+        jb.fit(X, Y)
+
+
+def test_bootstrap_counts_are_poisson():
+    levels = _uniform(jax.random.key(0), 100_000)
+    for mean in (0.01, 1, 3.9, 4, 50):
+        counts = _poisson_quantile(jnp.full(len(levels), mean, float), levels)
+        assert np.mean(counts == stats.poisson.ppf(levels, mean)) > 0.98
+        assert counts.mean() == pytest.approx(mean, rel=0.01, abs=0.002)
+
+
+def test_draws_are_uniform_and_unrelated_across_rows_and_keys():
+    draws = np.asarray(jax.vmap(lambda key: _uniform(key, 500))(jax.random.split(jax.random.key(0), 500)))
+    assert stats.kstest(draws.ravel(), "uniform").pvalue > 1e-3
+    for table in (draws, draws.T):
+        correlations = np.corrcoef(table)[np.triu_indices(500, 1)]
+        assert np.abs(correlations).max() < 0.25
+        assert correlations.std() == pytest.approx(500**-0.5, rel=0.03)
+
+
+def test_rows_are_drawn_in_proportion_to_their_weights():
+    weights = np.tile(np.float32([0, 1, 3, 0, 6]), 10_000) / 100_000
+    shares = np.bincount(np.asarray(jax.jit(draw_rows)(weights, jax.random.key(0))) % 5, minlength=5) / 50_000
+    np.testing.assert_allclose(shares, [0, 0.1, 0.3, 0, 0.6], atol=0.01)
+    assert shares[0] == shares[3] == 0
+
+
+def test_undersampling_keeps_the_rare_class_and_as_many_of_the_other():
+    X, y = blobs(rows=5000)
+    y = (np.arange(5000) < 500).astype(int)
+    truth = jb.init(X, y).truth
+    kept = np.asarray(jb.Undersample().factors(truth.weights, truth, jax.random.key(0)))[:5000]
+    assert kept[:500].all()
+    assert 430 < kept[500:].sum() < 570
+
+
+def test_an_unlucky_draw_does_not_end_the_fit():
+    X, y = blobs()
+    model = jb.fit(X, y, 60, sampler=jb.Subsample(0.03), key=1)
+    alpha = np.asarray(model.history.alpha)
+    assert (model.status, model.rounds_used) == (jb.Status.COMPLETED, 60)
+    assert alpha[np.argmax(alpha == 0) :].any()
+    assert (alpha == 0).any()
+    # The error is that of all rows, not of the three or so that were drawn.
+    says = np.diff(model.staged_decision_function(X), axis=0) > 0
+    for t in np.flatnonzero(alpha[1:])[:3]:
+        assert model.history.error[t + 1] == pytest.approx(
+            model.weights_at(X, y, t + 1) @ (says[t] != y), abs=1e-5
+        )
+
+
+def test_each_node_draws_its_own_features():
+    X, y = blobs()
+    model = jb.fit(X, y, 60, learner=jb.Tree(feature_fraction=0.25))
+    assert np.bincount(model.hypotheses.feature[:, 0], minlength=4).min() >= 5
+    assert (
+        jb.fit(X, y, 60, learner=jb.Tree(feature_fraction=0.25), key=1).history.alpha.sum()
+        != model.history.alpha.sum()
+    )
+
+
+def test_flipped_labels_are_the_first_suspects():
+    X, _, y, _ = breast_cancer()
+    flipped = np.random.default_rng(0).choice(len(y), 40, replace=False)
+    noisy = np.where(np.isin(np.arange(len(y)), flipped), 1 - y, y)
+    suspects = np.asarray(jb.fit(X, noisy, 50).suspects(X, noisy))
+    assert np.isin(suspects[:40], flipped).mean() >= 0.6  # chance would give 0.09
