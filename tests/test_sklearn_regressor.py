@@ -98,11 +98,12 @@ def test_a_bad_first_tree_gives_a_usable_model_and_a_reason():
 
 
 def test_a_fit_that_has_lost_its_edge_ends_for_good():
-    model = fit(n_estimators=3000)
+    y = (Y > 140).astype(float)  # on two-valued targets, the error nears 1/2 within a few rounds
+    model = fit(y, n_estimators=200)
     rounds = len(model)
     assert model.status_ == jb.Status.NO_EDGE
     assert not model.estimator_weights_[rounds:].any()
-    assert len(model.set_params(n_estimators=3100, warm_start=True).fit(X, Y)) == rounds
+    assert len(model.set_params(n_estimators=300, warm_start=True).fit(X, y)) == rounds
 
 
 @pytest.mark.slow
