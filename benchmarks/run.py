@@ -67,9 +67,7 @@ def main():
     usual = [name for name, workload in WORKLOADS.items() if accelerated or not workload.accelerator_only]
     names = args.names or [*usual, *studies.ALL]
     if set(names) & set(WORKLOADS):
-        print(
-            "\n| work | library | prepare, s | compile, s | round, ms | whole, s | ratio | memory, MB | accuracy |"
-        )
+        print("\n| work | library | prepare, s | compile, s | round, ms | whole, s | ratio | MB | accuracy |")
         print("| --- " * 9 + "|")
     for name in names:
         if name in WORKLOADS:

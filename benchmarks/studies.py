@@ -24,9 +24,7 @@ def first(libraries):
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
     grid = {"n_estimators": [20, 50, 200], "learning_rate": [0.1, 0.5, 1]}
     seconds = timed(lambda: GridSearchCV(AdaBoostClassifier(), grid).fit(X, y))[0]
-    print(
-        f"- 46 fits of a grid search: {seconds:.2f} s, {sum('backend_compile' in e for e in events)} compilations"
-    )
+    print(f"- 46 fits of a grid: {seconds:.2f} s, {sum('backend_compile' in e for e in events)} compilations")
 
 
 def rules(libraries):
@@ -78,9 +76,7 @@ def predict(libraries):
             kind(n_estimators=rounds).fit(X[:400], y[:400]) for kind in (AdaBoostClassifier, Peer)
         )
         own, peer = (timed(lambda: model.predict(rows[:1]), 21)[0] for model in (ours, theirs))
-        print(
-            f"- one row, {rounds} stumps: jaxboost {own * 1e3:.3f}, sklearn {peer * 1e3:.1f} ({peer / own:.0f}x)"
-        )
+        print(f"- one row, {rounds} stumps: {own * 1e3:.3f}, sklearn {peer * 1e3:.1f} ({peer / own:.0f}x)")
 
 
 def folds(libraries):
@@ -93,9 +89,7 @@ def folds(libraries):
     pairs = list(RepeatedStratifiedKFold(n_splits=5, n_repeats=10, random_state=0).split(X, y))
     (cold, _), (warm, scores) = (timed(lambda: jb.cross_validate(X, y, pairs, 300), n) for n in (1, 5))
     accuracies = ", ".join(f"{a:.1%}" for a in np.asarray(scores).mean(0)[[0, 49, 299]])
-    print(
-        f"- jaxboost: {warm:.3f} s compiled, {cold:.2f} s with compilation; after 1, 50, 300 rounds: {accuracies}"
-    )
+    print(f"- jaxboost: {warm:.3f} s compiled, {cold:.2f} s at first; after 1, 50, 300 rounds: {accuracies}")
     if "sklearn" in libraries:
         peer, scores = timed(
             lambda: cross_val_score(AdaBoostClassifier(n_estimators=300), X, y, cv=pairs, n_jobs=2)

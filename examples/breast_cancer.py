@@ -26,7 +26,8 @@ fitted = int(np.argmax(np.asarray(model.history.train_error) == 0)) + 1
 low, high = right[fitted - 1 :].min(), right[fitted - 1 :].max()
 
 print(
-    f"\nfirst stump: {data.feature_names[features[0]]} ({features[0]}) <= {thresholds[0]:.1f}; {right[0]} of {tested} test rows right"
+    f"\nfirst stump: {data.feature_names[features[0]]} ({features[0]}) <= {thresholds[0]:.1f}; "
+    f"{right[0]} of {tested} test rows right"
 )
 print(f"errors, rounds 1 and 2: {errors[0]:.6f}, {errors[1]:.6f}")
 print("first ten alphas, doubled as in scikit-learn:", ", ".join(f"{2 * alpha:.6f}" for alpha in alphas[:10]))
@@ -35,11 +36,12 @@ print(f"test accuracy, 10 rounds: {right[9]} of {tested}")
 print(f"training error first zero: round {fitted}")
 print(f"features used by 300 stumps: {len(set(features[:300]))}")
 print(
-    f"test accuracy from round {fitted} to 1,000: {low} to {high} of {tested} ({low / tested:.1%} to {high / tested:.1%})"
+    f"test accuracy from round {fitted} to 1,000: {low} to {high} of {tested} "
+    f"({low / tested:.1%} to {high / tested:.1%})"
 )
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
-plot.learning_curves(model, X_test, y_test, ax=left)
-plot.margins(model, X, y, ax=right)
+figure, (curves, margins) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+plot.learning_curves(model, X_test, y_test, ax=curves)
+plot.margins(model, X, y, ax=margins)
 figure.savefig("breast_cancer.png", dpi=120)
 print("\nsaved breast_cancer.png")

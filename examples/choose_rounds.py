@@ -22,9 +22,7 @@ accuracy = np.asarray(jb.cross_validate(X, y, folds, rounds=300)).mean(
 )  # every round of every fold, at once
 for rounds in (1, 50, 300):
     print(f"AdaBoost, {rounds} stumps: {accuracy[rounds - 1]:.1%}")
-print(
-    f"best: {accuracy.argmax() + 1} stumps, {accuracy.max():.1%} (optimistic, as it was chosen on these folds)"
-)
+print(f"best: {accuracy.argmax() + 1} stumps, {accuracy.max():.1%} (optimistic, being chosen on these folds)")
 
 peers = {
     "random forest": RandomForestClassifier(300, random_state=0),

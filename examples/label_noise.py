@@ -25,6 +25,4 @@ for rule in (jb.Discrete(), jb.Mada(), jb.Real(), jb.Gentle(), jb.Logit(), jb.Di
 
 noisy, truth = labels[1, 0], flipped[1, 0]
 suspects = np.asarray(jb.fit(data, noisy, rounds=50).suspects(X, noisy))[: truth.sum()]
-print(
-    f"\nOf the {len(suspects)} most suspect rows, {truth[suspects].sum()} were among the {truth.sum()} flipped."
-)
+print(f"\nOf the {len(suspects)} most suspect rows, {truth[suspects].sum()} had been flipped.")

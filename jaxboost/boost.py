@@ -19,6 +19,7 @@ from jaxboost.inputs.labels import (
 )
 from jaxboost.learners import Learner, Tree
 from jaxboost.model import Model
+from jaxboost.pytree import is_traced
 from jaxboost.records import Info
 from jaxboost.rules import Discrete, Rule
 from jaxboost.rules.base import NEGLIGIBLE
@@ -44,7 +45,7 @@ def init(
     num_classes: int | None = None,
     resume: Model | None = None,
 ) -> State:
-    """The state before the first round, or after the last one of `resume`. The arguments are those of `fit`."""
+    """The state before the first round, or after the last of `resume`. The arguments are those of `fit`."""
     rule, learner, sampler = settings_of(rule, learner, sampler, resume)
     data = learner.prepare(data)
     regression = "regression" in rule.kinds
@@ -61,6 +62,8 @@ def init(
     else:
         classes = resume.labels.classes
         resume.schema.check_same(data)
+        more_categories = data.schema is not None and data.schema.categories > resume.schema.categories
+        require(not more_categories, "X has categories that the resumed model lacks. Pass X unprepared.")
         resume.labels.check_shape(y)
         require_known(y, classes)
     in_range = rule.check() & learner.check() & (sampler is None or sampler.check())
@@ -77,7 +80,7 @@ def init(
 def settings_of(
     rule: Any, learner: Any, sampler: Any, resume: Model | None
 ) -> tuple[Rule, Learner, Sampler | None]:
-    """The rule, learner and sampler of a fit: those given, or else those of `resume`, or else the defaults."""
+    """The rule, learner and sampler of a fit: those given, else those of `resume`, else the defaults."""
     for name, value, base, example in [
         ("rule", rule, Rule, "jb.Gentle()"),
         ("learner", learner, Learner, "jb.Tree(depth=3)"),
@@ -92,19 +95,36 @@ def settings_of(
         return rule or Discrete(), learner or Tree(), sampler
     resume.require_usable()
     require(not resume.batch_shape, "resume is a batch of models. Pick one, or resume inside jax.vmap.")
-    for name, given, kept in [("rule", rule, resume.rule), ("learner", learner, resume.learner)]:
-        if given is not None and jax.tree.structure(given) != jax.tree.structure(kept):
-            raise ValueError(f"A resumed fit keeps its {name}, {kept!r}; got {given!r}.")
+    for given, kept in [(rule, resume.rule), (learner, resume.learner)]:
+        # The earlier hypotheses vote through these settings, and would change with them.
+        same = given is None or jax.tree.structure(given) == jax.tree.structure(kept)
+        if given is not None and same and not is_traced(given, kept):
+            given = (
+                given.replace(learning_rate=resume.rule.learning_rate) if isinstance(given, Rule) else given
+            )
+            same = all(
+                np.allclose(a, b, rtol=1e-6, atol=0)
+                for a, b in zip(*map(jax.tree.leaves, (given, kept)), strict=True)
+            )
+        if not same:
+            raise ValueError(
+                f"A resumed fit keeps its rule and learner, but for the learning rate: {kept!r}, not {given!r}."
+            )
     return rule or resume.rule, learner or resume.learner, sampler or resume.sampler
 
 
 def _key_data(key: Any) -> Any:
     if isinstance(key, int | np.integer):
         return np.array(divmod(int(key) % 2**64, 2**32), np.uint32)
-    if jnp.issubdtype(getattr(key, "dtype", float), jax.dtypes.prng_key) and key.shape == ():
+    dtype, shape = getattr(key, "dtype", np.dtype(object)), np.shape(key)
+    if shape == () and jnp.issubdtype(dtype, jnp.integer):
+        key = jax.random.key(key)
+    if shape == () and jnp.issubdtype(getattr(key, "dtype", float), jax.dtypes.prng_key):
         words = jax.random.key_data(key)
         return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
-    require(np.shape(key) == (2,), "key must be one jax.random.key. For a batch of keys, use jax.vmap.")
+    require(
+        shape == (2,) and dtype == np.uint32, "key must be one JAX key or integer. For a batch, use jax.vmap."
+    )
     return key
 
 
@@ -155,6 +175,10 @@ def step(state: State, data: Any) -> tuple[State, Info]:
 
 @jax.jit
 def _round(state: State, data: Data) -> tuple[State, Info]:
+    return data.run(functools.partial(_boost_once, data=data), state)
+
+
+def _boost_once(state: State, data: Data) -> tuple[State, Info]:
     rule, truth = state.rule, state.truth
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl="threefry2x32"), state.rounds_used)
     sample_key, learner_key = jax.random.split(key)
@@ -192,7 +216,7 @@ def _round(state: State, data: Data) -> tuple[State, Info]:
         last_error=jnp.where(counts, verdict.error, state.last_error),
     )
     info = Info(jnp.where(sound, verdict.error, 1), alpha, truth.error(tally.scores), bound, hypothesis)
-    return after, data.replicated(info)
+    return after, info
 
 
 def round_shapes(state: State, data: Data) -> Info:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxboost.inputs.labels import Labels
 from jaxboost.learners import Learner, Tree
+from jaxboost.median import running_median, weighted_median
 from jaxboost.pytree import PyTree
 from jaxboost.rules import Rule
 from jaxboost.sources import Matrix, Source, Transposed
@@ -34,7 +35,7 @@ class Ensemble(PyTree):
         return self.rule.per_class and not self.labels.binary
 
     def scan(
-        self, add: Callable[..., Any], start: Any, source: Source, centred: bool = True, unroll: int = 1
+        self, add: Callable[..., Any], start: Any, source: Source, centred: bool = True
     ) -> tuple[Any, Any]:
         """`lax.scan` of `add(carry, alpha, votes)` over the rounds."""
         vote = self.vote if centred else functools.partial(self.rule.vote, labels=self.labels)
@@ -52,7 +53,7 @@ class Ensemble(PyTree):
                 votes = jnp.where((alpha == 0) & ~jnp.isfinite(votes), 0, votes)
             return add(carry, alpha, votes)
 
-        return lax.scan(one, start, (self.hypotheses, self.alpha), unroll=unroll)
+        return lax.scan(one, start, (self.hypotheses, self.alpha))
 
     def no_scores(self, source: Source) -> Array:
         return jnp.zeros((source.shape[0], *self.labels.score_shape), float)
@@ -60,7 +61,7 @@ class Ensemble(PyTree):
     def add_scores(self, scores: Array, source: Source) -> Array:
         """`scores` plus the sum of alpha times the votes, or plus their weighted median."""
         if self.labels.kind == "regression":
-            return scores + self._medians(source)(len(self.alpha) - 1)
+            return scores + weighted_median(self._predictions(source), self.alpha)
         return self.scan(lambda total, alpha, votes: (total + alpha * votes, None), scores, source)[0]
 
     def scores(self, source: Source) -> Array:
@@ -69,8 +70,7 @@ class Ensemble(PyTree):
     def staged(self, source: Source, summary: Callable[[Array], Any] = lambda scores: scores) -> Any:
         """`summary` of the scores after each round, stacked."""
         if self.labels.kind == "regression":
-            median = self._medians(source)
-            return lax.map(lambda last: summary(median(last)), jnp.arange(len(self.alpha)))
+            return running_median(self._predictions(source), self.alpha, summary)
 
         def add(scores: Array, alpha: Array, votes: Array) -> tuple[Array, Any]:
             scores = scores + alpha * votes
@@ -78,18 +78,9 @@ class Ensemble(PyTree):
 
         return self.scan(add, self.no_scores(source), source)[1]
 
-    def _medians(self, source: Source) -> Callable[[Any], Array]:
-        """The lower weighted median of the hypotheses up to a given round. They are sorted once."""
-        predictions = self.scan(lambda _, alpha, votes: (None, votes), None, source)[1].T
-        order = jnp.argsort(predictions, axis=1)
-        ordered, alpha = jnp.take_along_axis(predictions, order, axis=1), self.alpha[order]
-
-        def median(last: Any) -> Array:
-            reached = jnp.cumsum(jnp.where(order <= last, alpha, 0), axis=1)
-            middle = (reached >= reached[:, -1:] / 2).argmax(1)
-            return jnp.take_along_axis(ordered, middle[:, None], axis=1)[:, 0]
-
-        return median
+    def _predictions(self, source: Source) -> Array:
+        """`[rounds, rows]`."""
+        return self.scan(lambda _, alpha, votes: (None, votes), None, source)[1]
 
 
 @jax.jit

@@ -66,7 +66,7 @@ def fit(
             lowest validation error.
         patience: stop once this many rounds have not lowered the validation error.
         resume: a model to add `rounds` more rounds to, as if it had never stopped. Its rule,
-            learner, sampler and key are the defaults. Give any `weights` again.
+            learner, sampler, key and bins are the defaults. Give any `weights` again.
         progress: whether a fit of over a second shows a bar; by default in a terminal or notebook.
         checkpoint: a file in which the fit is saved every 30 seconds, on Ctrl-C and at the end.
             The same call later carries on from there.
@@ -76,6 +76,8 @@ def fit(
     """
     require_count("rounds", rounds, 1, MAX_ROUNDS)
     rule, learner, sampler = settings_of(rule, learner, sampler, resume)
+    if resume is not None and not is_traced(resume) and resume.status == Status.EARLY_STOPPED:
+        resume = resume.truncate(int(resume.rounds_used))  # the new rounds follow the best one
     data = learner.prepare(X if resume is None or isinstance(X, Data) else resume.encode(X))
     options = {"rule": rule, "learner": learner, "sampler": sampler, "weights": weights, "key": key}
     state = init(data, y, num_classes=num_classes, resume=resume, **options)

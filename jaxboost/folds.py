@@ -107,7 +107,8 @@ def _bytes_per_fold(state: State, data: Data, rounds: int) -> int:
     """A generous estimate: the records of all rounds, and a few dozen temporary copies of the scores."""
     records = rounds * size_in_bytes(round_shapes(state.anonymous(), data.anonymous()))
     copies = 64 + (8 * rounds if state.truth.labels.kind == "regression" else 0)
-    return 2 * records + 4 * copies * state.tally.scores.size
+    search = 256 * data.shape[1] * state.truth.labels.outputs  # running sums for each feature, class and node
+    return 2 * records + search + 4 * copies * state.tally.scores.size
 
 
 @functools.partial(jax.jit, static_argnames="rounds")

@@ -51,29 +51,38 @@ class Model(Progress, PyTree):
 
     @classmethod
     def from_steps(cls, state: State, infos: Info) -> "Model":
-        """The model of a hand-written loop, from its last state and all its infos, stacked as by `lax.scan`."""
-        if state.status_code.ndim:
-            return jax.vmap(cls.from_steps)(state, infos)
-        xp = array_module(state, infos)
-        used, status, labels, *settings = on_host(
-            (
-                state.rounds_used,
-                state.status_code,
-                state.truth.labels,
-                state.rule,
-                state.learner,
-                state.sampler,
-                state.key,
-            )
+        """The model of a hand-written loop, from its last state and all infos since `init`, stacked.
+
+        For a batch, map this over the run axis: `jax.vmap(jb.Model.from_steps, (0, 1))` after a scan.
+        """
+        require(
+            not state.status_code.ndim, "The state is a batch. Use jax.vmap, with the run axis of the infos."
         )
-        if xp is np and used > len(infos.alpha):
-            raise ValueError(f"The state has run {used} rounds, but infos holds only {len(infos.alpha)}.")
-        infos = stopped_at(infos, used, len(infos.alpha))
+        xp, rounds = array_module(state, infos), len(infos.alpha)
+        used, status = on_host((state.rounds_used, state.status_code))
+        whole = require(used <= rounds, f"The state has run more rounds than the {rounds} in infos.")
+        infos = stopped_at(infos, used, rounds)
         never_lucky = (status == int(Status.COMPLETED)) & (infos.alpha.sum() <= NEGLIGIBLE) & state.is_random
         status = xp.where(never_lucky, np.int32(Status.NO_EDGE), status)
+        status = xp.where(whole, status, np.int32(Status.BAD_SETTING))
         history = History(infos.error, infos.alpha, infos.train_error, infos.bound)
-        schema = state.schema or Schema(0)
-        return _placed(cls(infos.hypothesis, history, used, status, labels, *settings, schema=schema))
+        labels, rule, learner, sampler, key = on_host(
+            (state.truth.labels, state.rule, state.learner, state.sampler, state.key)
+        )
+        return _placed(
+            cls(
+                infos.hypothesis,
+                history,
+                used,
+                status,
+                labels,
+                rule,
+                learner,
+                sampler,
+                key,
+                state.schema or Schema(0),
+            )
+        )
 
     @property
     def classes(self) -> Array:
@@ -119,8 +128,12 @@ class Model(Progress, PyTree):
 
         Under a trace, boolean labels come as int8, which has room for the mark of a bad fit.
         """
+        return self.map_scores(self._labelling, X)
+
+    @property
+    def _labelling(self) -> scoring.Finish:
         widen = is_traced(self.status_code) and self.classes.dtype == bool
-        return self.map_scores(scoring.small_integer_labels if widen else scoring.labels, X)
+        return scoring.small_integer_labels if widen else scoring.labels
 
     def predict_proba(self, X: Any) -> Array:
         """`[rows, classes]` probabilities, `sigmoid(2 F)` for two; for multi-label data, each label's own."""
@@ -129,11 +142,11 @@ class Model(Progress, PyTree):
 
     def staged_decision_function(self, X: Any) -> Array:
         """`decision_function` after each round: `[rounds, rows, ...]`."""
-        return self.apply(scoring.staged_scores, self.read(X))
+        return self.apply(scoring.staged(scoring.as_they_are), self.read(X))
 
     def staged_predict(self, X: Any) -> Array:
         """`predict` after each round: `[rounds, rows, ...]`."""
-        return self.apply(scoring.staged_labels, self.read(X))
+        return self.apply(scoring.staged(self._labelling), self.read(X))
 
     def staged_error(self, X: Any, y: Any, weights: Any = None) -> Array:
         """`[rounds]`: the weighted share of wrong predictions after each round, or 1 - R^2 for regression."""
@@ -149,7 +162,7 @@ class Model(Progress, PyTree):
         return self.apply(scoring.margins, *self._read_rows(X, y, None))
 
     def weights_at(self, X: Any, y: Any, t: Any, weights: Any = None) -> Array:
-        """`[rows]`: the training distribution after `t` rounds. Give the sample `weights` of the fit again."""
+        """`[rows]`: the training distribution after `t` rounds. Give the fit's sample `weights` again."""
         if not is_traced(t):
             require_count("t", t, 0, self.rounds)
         return self.apply(scoring.weights_at, *self._read_rows(X, y, weights), t)
@@ -197,7 +210,7 @@ class Model(Progress, PyTree):
         return _placed(cut)
 
     def encode(self, X: Any) -> Encoded:
-        """`X` converted on the host, for passing a frame, or columns that float32 would flatten, into `jit`."""
+        """`X` converted on the host, so that a frame, or columns beyond float32, can pass into `jit`."""
         return Encoded(self.schema.read(X), self.schema)
 
     # The methods below are for the rest of the library.

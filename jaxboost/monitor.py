@@ -76,6 +76,7 @@ class Checkpoint:
         ):
             digest.update(np.ascontiguousarray(leaf))
         digest.update(np.ascontiguousarray(start.rounds_used))
+        digest.update(np.ascontiguousarray(start.tally.margins))  # tells resumed models apart
         for leaf in jax.tree.leaves(data.source):  # the same bytes, however a matrix is divided into arrays
             digest.update(np.ascontiguousarray(leaf))
         return cls(Path(path), digest.hexdigest(), time.perf_counter())
@@ -89,7 +90,7 @@ class Checkpoint:
         model, note = storage.load_with_note(self.path)
         if note != self.fingerprint:
             raise ValueError(
-                f"{self.path} is not a checkpoint of this fit: the data, weights, key or settings differ. "
+                f"{self.path} is not a checkpoint of this fit: the data, weights, settings or resumed model differ. "
                 "It was left as it is. Choose another path, or delete it."
             )
         return model

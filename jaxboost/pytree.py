@@ -23,11 +23,36 @@ class PyTree:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)
-        jax.tree_util.register_dataclass(cls)
+        _register(cls)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def _register(cls: Any) -> None:
+    """Like `jax.tree_util.register_dataclass`, but the structure includes the class.
+
+    JAX finds two dataclasses with equally many leaves equal in structure, so its caches could
+    serve one rule with the code of another.
+    """
+    statics = [field.name for field in dataclasses.fields(cls) if field.metadata.get("static")]
+    leaves = [field.name for field in dataclasses.fields(cls) if field.name not in statics]
+    keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
+
+    def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(tree, name) for name in leaves], (cls, *[getattr(tree, name) for name in statics])
+
+    def flatten_with_keys(tree: Any) -> tuple[Any, tuple[Any, ...]]:
+        children, structure = flatten(tree)
+        return list(zip(keys, children, strict=True)), structure
+
+    def unflatten(structure: tuple[Any, ...], children: Any) -> Any:
+        tree = object.__new__(cls)  # with no checks, as the leaves may be placeholders
+        vars(tree).update(zip([*statics, *leaves], [*structure[1:], *children], strict=True))
+        return tree
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
 
 def is_traced(*trees: Any) -> bool:

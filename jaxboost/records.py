@@ -19,7 +19,8 @@ class History(PyTree):
         alpha: its weight in the ensemble.
         train_error: the ensemble's error on the training rows, under the sample weights.
             For regression, 1 - R^2 of the alpha-weighted mean of the hypotheses.
-        bound: the product of the weight normalisers, an upper bound on a classifier's training error.
+        bound: the product of the weight normalisers. It bounds the training error for two classes, and
+            for more under `Discrete` and `Logit`. Under `MH` and `Gentle` it bounds the Hamming loss.
         validation_error: the error, or 1 - R^2, on the validation data if there was any. It keeps
             the rounds that were tried after the best one.
     """

@@ -89,6 +89,11 @@ def finished(finish: Finish) -> Callable[[Ensemble, Source], Array]:
     return lambda ensemble, source: finish(ensemble, ensemble.scores(source))
 
 
+@functools.cache
+def staged(finish: Finish) -> Callable[[Ensemble, Source], Array]:
+    return lambda ensemble, source: ensemble.staged(source, functools.partial(finish, ensemble))
+
+
 def as_they_are(ensemble: Ensemble, scores: Array) -> Array:
     return scores
 
@@ -113,14 +118,6 @@ def probabilities(ensemble: Ensemble, scores: Array) -> Array:
         return jax.nn.sigmoid(2 * scores)
     logits = space.by_class(ensemble.rule.logit_scale(space) * scores)
     return jax.nn.softmax(logits)[..., : len(space.classes)]
-
-
-def staged_scores(ensemble: Ensemble, source: Source) -> Array:
-    return ensemble.staged(source)
-
-
-def staged_labels(ensemble: Ensemble, source: Source) -> Array:
-    return ensemble.staged(source, functools.partial(labels, ensemble))
 
 
 def _with_truth(function: Callable[..., Array]) -> Callable[..., Array]:

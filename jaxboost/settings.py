@@ -5,6 +5,7 @@ import math
 import numbers
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -26,6 +27,13 @@ class Settings(PyTree):
 
     def check(self) -> Any:
         """Raise if a concrete number is out of range. Gives whether the traced ones are in range."""
+        for path, leaf in jax.tree.leaves_with_path(self):
+            name = f"{type(self).__name__}{jax.tree_util.keystr(path)}"
+            is_array = isinstance(leaf, numbers.Number) or hasattr(leaf, "dtype")
+            require(
+                is_array,
+                f"{name} is {leaf!r}, and must be a number. A field of another type needs jb.static.",
+            )
         valid = True
         for name, most in self._limits().items():
             value, limit = getattr(self, name), f" and at most {most}" if most < math.inf else ""

@@ -104,15 +104,15 @@ class Borrowed(Table):
     address are held apart.
     """
 
-    head: Array
-    tail: Array
+    head: Any
+    tail: Any
     width: int = static()
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> "Borrowed":
         flat = matrix.reshape(-1)
         skipped = (ALIGNMENT - flat.ctypes.data % ALIGNMENT) // flat.itemsize
-        return cls(*jax.device_put((flat[:skipped], flat[skipped:]), may_alias=True), matrix.shape[1])
+        return jax.device_put(cls(flat[:skipped], flat[skipped:], matrix.shape[1]), may_alias=True)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -143,7 +143,7 @@ class Sparse(Table):
         """From a SciPy CSC matrix in canonical form."""
         longest = 1 << int(np.diff(matrix.indptr).max()).bit_length()
         values, row_numbers = (np.pad(part, (0, longest)) for part in (matrix.data, matrix.indices))
-        return cls(*jax.device_put((values, row_numbers, matrix.indptr)), matrix.shape[0], longest)
+        return jax.device_put(cls(values, row_numbers, matrix.indptr, matrix.shape[0], longest))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -67,10 +67,13 @@ class Validation:
     def _judge(self, model: Model) -> tuple[Any, Any, Any]:
         """The best round and the last one tried, counted from 1, and the error after each."""
         rounds = model.rounds
-        if not is_traced(model):  # a few lengths, so that few programs are compiled
-            longer = stopped_at(model.infos, model.rounds_used, max(1 << (rounds - 1).bit_length(), 64))
-            model = model.with_rounds(longer, model.rounds_used, model.status_code)
-        errors = on_host(model.staged_error(*self.rows))[:rounds]
+        if not is_traced(model):  # only the rounds that were run, in one of a few lengths that share code
+            length = max(1 << (int(model.rounds_used) - 1).bit_length(), 64)
+            model = model.with_rounds(
+                stopped_at(model.infos, model.rounds_used, length), model.rounds_used, model.status_code
+            )
+        errors = on_host(model.staged_error(*self.rows))
+        errors = errors[np.minimum(np.arange(rounds), len(errors) - 1)]
         xp = array_module(errors)
         # The same wrong rows can add up to sums that differ in the last bit.
         record = xp.concatenate(

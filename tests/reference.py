@@ -92,7 +92,7 @@ def real(X, y, K, rounds, rate, smoothing=1e-4):
 
 
 def pairs(X, signs, rounds, rate, gentle, smoothing=1e-4):
-    """Schapire and Singer's real AdaBoost.MH, or Friedman et al.'s gentle steps, on `[rows, labels]` signs."""
+    """Schapire and Singer's real AdaBoost.MH, or Friedman et al.'s gentle steps, on a table of signs."""
     weights, scores, smoothing = np.ones(signs.shape), np.zeros(signs.shape), smoothing / signs.shape[1]
     for _ in range(rounds):
         weights = weights / weights.sum()

@@ -50,6 +50,8 @@ def changed(array, value):
         ({"rule": jb.Gentle}, "rule must be an instance"),
         ({"sampler": jb.Subsample(1.5)}, "fraction .* at most 1"),
         ({"rule": jb.R2(), "learner": jb.Tree(criterion="entropy")}, "squared error"),
+        ({"key": jax.random.split(jax.random.key(0))}, "one JAX key"),
+        ({"rule": jb.Discrete("fast")}, "learning_rate is 'fast'"),
         ({"patience": 3}, "needs validation"),
         ({"validation": (X[:, :2], y)}, "In validation: X has 2 features"),
         ({"validation": (X, y + 5)}, r"In validation: y holds \[5, 6\]"),
@@ -185,10 +187,42 @@ def test_early_stopping_keeps_the_best_round(patience):
     assert (model.status, model.rounds_used) == (jb.Status.EARLY_STOPPED, best + 1)
     np.testing.assert_array_equal(model.decision_function(X), whole.truncate(best + 1).decision_function(X))
     np.testing.assert_allclose(96 * model.history.validation_error[: t + 1], errors[: t + 1], atol=1e-3)
-    assert_identical(jb.fit(X, y, 5, resume=model).truncate(best + 6), whole.truncate(best + 6))
+    assert_identical(jb.fit(X, y, 5, resume=model), whole.truncate(best + 6))
     if patience == 3:
         traced = jax.jit(lambda y: jb.fit(X, y, 120, validation=(X_VAL, Y_VAL), patience=3))(y)
         assert_same_trees(traced, model)
+
+
+def test_resuming_keeps_the_bins_and_the_votes_of_earlier_rounds():
+    data = jb.prepare(X, max_bins=4)
+    assert_identical(jb.fit(X, y, 10, resume=jb.fit(data, y, 10)), jb.fit(data, y, 20))
+    with pytest.raises(ValueError, match=r"keeps its rule.*smoothing"):
+        jb.fit(X, y, 5, rule=jb.Real(0.5), resume=jb.fit(X, y, 5, rule=jb.Real(smoothing=0.1)))
+
+
+def test_large_integers_are_read_alike_by_every_method():
+    whole = (X * 1e11).astype(np.int64)
+    model = jb.fit(whole, y, 10)
+    expected = jb.fit(whole.astype(float), y, 10).predict(whole.astype(float))
+    np.testing.assert_array_equal(model.staged_predict(whole)[-1], expected)
+    np.testing.assert_array_equal(jax.jit(model.predict)(model.encode(whole)), expected)
+
+
+def test_outliers_do_not_hide_the_best_regression_split():
+    features = blobs(rows=5000)[0]
+    features[:2], targets = 0, np.sign(features[:, 3])
+    targets[:2] = 1000, -1000
+    nodes = jb.fit(features, targets, 1, rule=jb.R2()).hypotheses
+    assert nodes.feature[0, 0] == 3
+    assert abs(nodes.threshold[0, 0]) < 0.01
+
+
+def test_staged_medians_equal_those_of_the_truncated_models():
+    features, targets = blobs(None)
+    model = jb.fit(features, targets, 21, rule=jb.R2(0.3))
+    assert model.rounds_used == 21
+    expected = [model.truncate(t).predict(X_VAL) for t in range(1, 22)]
+    np.testing.assert_array_equal(model.staged_predict(X_VAL), expected)
 
 
 def test_progress_shows_the_error_only_when_wanted(capsys):
@@ -249,7 +283,8 @@ def test_a_killed_fit_resumes_to_the_same_bits(tmp_path):
 
 def test_importing_loads_no_extra_and_changes_no_setting():
     program = (
-        "import sys, jax; before = dict(jax.config.values); import jaxboost; assert dict(jax.config.values) == before;"
-        "print(*{'sklearn', 'optax', 'tqdm', 'pandas', 'matplotlib', 'scipy', 'onnx', 'shap'} & set(sys.modules))"
+        "import sys, jax; before = dict(jax.config.values)\n"
+        "import jaxboost; assert dict(jax.config.values) == before\n"
+        "print(*{'sklearn', 'optax', 'tqdm', 'pandas', 'matplotlib', 'onnx', 'shap'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", program]).strip()

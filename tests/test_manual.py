@@ -53,7 +53,7 @@ def test_breast_cancer_example(tmp_path):
     ("command", "expected"),
     [
         (["custom_learner.py"], r"0\.29303"),
-        (["label_noise.py"], r"most suspect rows, [23]\d were"),
+        (["label_noise.py"], r"most suspect rows, [23]\d had"),
         (["seeds.py"], r"median [3-6]\.\d%"),
         (["choose_rounds.py", "--repeats", "1"], r"bagged stumps, 300 trees: 9"),
         (["influence.py"], r"([+-]\d\.\d)\d+ +\1"),

@@ -35,7 +35,8 @@ CATEGORICAL = (2, 5)
 
 @contextlib.contextmanager
 def using(name):
-    with mock.patch.multiple(plan, CPU=PLANS[name], ACCELERATOR=PLANS[name]):
+    device = jax.devices("cpu" if PLANS[name].serial else None)[0]
+    with mock.patch.multiple(plan, CPU=PLANS[name], ACCELERATOR=PLANS[name]), jax.default_device(device):
         yield
 
 
@@ -192,7 +193,7 @@ def test_a_bin_for_each_value_gives_the_exact_model():
 
 
 def test_tall_data_with_few_values_is_binned_without_loss():
-    X, y = blobs(rows=2100)
+    X, _ = blobs(rows=2100)
     data = jb.prepare(np.round(X * 4))
     assert isinstance(data.numeric, Bins)
     np.testing.assert_array_equal(

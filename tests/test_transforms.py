@@ -46,6 +46,11 @@ def test_other_rounds_rates_and_fold_sizes_compile_nothing():
     assert compiled, "the listener works"
 
 
+def test_settings_of_different_classes_differ_in_structure():
+    assert jax.tree.structure(jb.Discrete()) != jax.tree.structure(jb.Mada())
+    assert jax.tree.structure(jb.Logistic()) != jax.tree.structure(jb.LinearSVM())
+
+
 def test_fit_works_inside_jit_with_nothing_traced():
     np.testing.assert_array_equal(jax.jit(lambda: jb.fit(X, y, 10).predict(X))(), jb.fit(X, y, 10).predict(X))
 
@@ -166,10 +171,12 @@ def test_gradients_match_finite_differences(rule, learner, classes):
         value, (by_weight, by_rate) = score(weights, 0.6)
         assert value.dtype == np.float64
         assert by_weight[0] != 0
-        assert by_rate == pytest.approx((score(weights, 0.6 + 1e-7)[0] - value) / 1e-7, rel=1e-3, abs=1e-5)
+        assert by_rate == pytest.approx(
+            float(score(weights, 0.6 + 1e-7)[0] - value) / 1e-7, rel=1e-3, abs=1e-5
+        )
         for row in (0, 5, 50):
             nudged = score(weights + 1e-7 * np.eye(96)[row], 0.6)[0]
-            assert by_weight[row] == pytest.approx((nudged - value) / 1e-7, rel=1e-3, abs=1e-5)
+            assert by_weight[row] == pytest.approx(float(nudged - value) / 1e-7, rel=1e-3, abs=1e-5)
 
 
 def test_trees_have_no_gradient_in_the_features():

@@ -37,7 +37,7 @@ class Learner(Settings):
 
     @property
     def is_random(self) -> bool:
-        """Whether another key could give a better hypothesis, so that a useless one should not end the fit."""
+        """Whether another key could give a better hypothesis, so a useless one does not end the fit."""
         return not self.takes_weights
 
     # The loop calls the methods below. Only a learner that searches an index needs its own.
@@ -64,6 +64,13 @@ class Learner(Settings):
         else:
             hypothesis = jax.vmap(fit_one, (1, 1, 0))(
                 task.y, task.weights, jax.random.split(key, task.y.shape[1])
+            )
+
+        if any(
+            jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key) for leaf in jax.tree.leaves(hypothesis)
+        ):
+            raise ValueError(
+                f"{type(self).__name__}.fit must not give a key. Store jax.random.key_data(key)."
             )
 
         def checked_vote(estimate: Array, weight: Array) -> Array:

@@ -74,24 +74,25 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
     low, span = _target_ranges(task, active, width)
 
     # Pure nodes are left out of a wide level, so that its cost follows the nodes that remain.
-    is_open = span > 0 if width > FEW_NODES else jnp.ones(width, bool)
-    slot = (
-        jnp.cumsum(is_open, dtype=jnp.int32) - 1 if width > FEW_NODES else jnp.arange(width, dtype=jnp.int32)
-    )
     own = jnp.minimum(place, width - 1)
-    node = jnp.where((active < width) & is_open[own], slot[own], width) if width > FEW_NODES else active
+    is_open, slot, node = jnp.ones(width, bool), jnp.arange(width, dtype=jnp.int32), active
+    if width > FEW_NODES:
+        is_open = span > 0
+        slot = jnp.cumsum(is_open, dtype=jnp.int32) - 1
+        node = jnp.where((active < width) & is_open[own], slot[own], width)
 
     # Each node's weight is spread over the whole integer range, so a light node loses no precision.
     budget = 2.0 ** (30 if weight.dtype == jnp.float32 else 52)
     weights = task.weights.reshape(len(place), -1)
     units = jnp.maximum(jnp.round(weights / weight[own][:, None] * budget), 1)
     units = jnp.where((weights > 0) & (node < width)[:, None], units, 0)
-    y = task.y.reshape(weights.shape)
+    y, variance = task.y.reshape(weights.shape), None
     if task.num_classes is None:
         y = jnp.clip((y - low[own]) / jnp.where(span > 0, span, 1)[own][:, None], 0, 1)
+        variance = _variance(y, units / budget, node, width)
     deposits, objective = _deposits(y, units, task, limits)
     draw = _draw_features(data.source.shape[1], limits.features, width, key, growth.depth)
-    found = data.split(Level(node, deposits, draw, slot[-1] + 1, width, objective))
+    found = data.split(Level(node, deposits, draw, variance, slot[-1] + 1, width, objective))
     if width > FEW_NODES:
         found = jax.tree.map(lambda field: field[slot], found)
 
@@ -100,13 +101,14 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
     if task.num_classes is None:  # in units of the squared range of all targets, which cannot overflow
         gain *= (span / _target_ranges(task, jnp.where(task.row_weights > 0, 0, 1), 1)[1][0]) ** 2 / 2
     made = 2 * jnp.cumsum(splits, dtype=jnp.int32)
+    categorical = (
+        jnp.zeros(width, bool) if data.is_categorical is None else data.is_categorical[found.feature]
+    )
     level = Nodes(
         child=growth.end + made - 2,
         feature=found.feature,
         threshold=found.threshold,
-        categorical=jnp.zeros(width, bool)
-        if data.is_categorical is None
-        else data.is_categorical[found.feature],
+        categorical=categorical,
         categories=found.categories,
         missing_left=found.missing_left,
         gain=gain,
@@ -129,6 +131,15 @@ def _target_ranges(task: Task, node: Array, width: int) -> tuple[Array, Array]:
     return low, jnp.where(task.weights.reshape(y.shape).any(0)[None], highest(y) - low, 0).max(1)
 
 
+def _variance(y: Array, weights: Array, node: Array, width: int) -> Array:
+    """`[nodes]`, from `[rows, outputs]` targets and weights that sum to 1 in each node."""
+    weight, total = jnp.split(
+        group_sum(jnp.concatenate([weights, weights * y], axis=1), node, width), 2, axis=1
+    )
+    centred = y - (total / jnp.where(weight > 0, weight, 1))[jnp.minimum(node, width - 1)]
+    return group_sum((weights * centred**2).sum(1, keepdims=True), node, width)[:, 0]
+
+
 def _deposits(y: Array, units: Array, task: Task, limits: Limits) -> tuple[tuple[Deposit, ...], Objective]:
     """The class masses that each row adds. `y` holds classes, or targets scaled to [0, 1]."""
     (rows, outputs), classes = y.shape, task.num_classes
@@ -139,14 +150,13 @@ def _deposits(y: Array, units: Array, task: Task, limits: Limits) -> tuple[tuple
     else:
         upper = jnp.round(units * y).astype(int)
         deposits = [Deposit(ungrouped, jnp.concatenate([units.astype(int) - upper, upper], axis=1), 1)]
-    least = []
-    for size, needed, applies in [
-        (1, limits.min_rows, limits.min_rows > 1),
-        (jnp.ceil(task.row_weights * 2**30), round(limits.min_weight * 2**30), limits.min_weight > 0),
-    ]:
-        if applies:
-            deposits.append(Deposit(ungrouped, jnp.where(units.any(1), size, 0).astype(int)[:, None], 1))
-            least.append(needed)
+    sizes: list[tuple[Any, int]] = [(1, limits.min_rows)] * (limits.min_rows > 1)
+    if limits.min_weight > 0:
+        sizes.append((jnp.ceil(task.row_weights * 2**30), round(limits.min_weight * 2**30)))
+    deposits += [
+        Deposit(ungrouped, jnp.where(units.any(1), size, 0).astype(int)[:, None], 1) for size, _ in sizes
+    ]
+    least = [needed for _, needed in sizes]
     objective = Objective(limits.criterion, classes or 2, outputs, tuple(least), labelled and not least)
     return tuple(deposits), objective
 

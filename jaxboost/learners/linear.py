@@ -1,5 +1,7 @@
 """Linear weak learners."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,7 +14,7 @@ class Logistic(NetworkLearner):
 
     Attributes:
         l2: the penalty on the squared coefficients, against weights that sum to 1.
-        step_size: Adam's first step size, which falls linearly to zero.
+        step_size: each step of gradient descent, as a share of the safe one for the loss's curvature.
         steps: full-batch steps in each round.
     """
 
@@ -23,6 +25,8 @@ class LinearSVM(NetworkLearner):
     Its probabilities are the softmax of its margins, and are not calibrated. The settings, and the
     treatment of regression, are those of `Logistic`.
     """
+
+    class_curvature: ClassVar[float] = 2.0
 
     def class_loss(self, outputs: Array, one_hot: Array) -> Array:
         return jnp.square(jax.nn.relu(1 - (2 * one_hot - 1) * outputs)).sum(1)

@@ -13,7 +13,7 @@ class MLP(NetworkLearner):
         hidden: the width of each hidden layer, or one width. The other settings are those of `Logistic`.
     """
 
-    step_size: float = positive(0.1)
+    step_size: float = positive(0.5)
     hidden: int | tuple[int, ...] = static(default=8)
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Dense layers trained by full-batch gradient descent: the common part of the linear and MLP learners."""
 
 import itertools
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,14 +25,16 @@ class Network(PyTree):
 
 
 class NetworkLearner(NumericLearner):
-    """Minimises the weighted loss plus `l2 / 2` times the squared matrices, with Adam.
+    """Minimises the weighted loss plus `l2 / 2` times the squared matrices, by Nesterov's method.
 
     Regression tasks, which `Logit` and `R2` set, use the squared error.
     """
 
     l2: float = positive(1e-3)
-    step_size: float = positive(0.2)
+    step_size: float = positive(1.0)
     steps: int = static(default=50)
+
+    class_curvature: ClassVar[float] = 0.5  # the most that the loss's second derivative can be
 
     def __post_init__(self) -> None:
         require_count("steps", self.steps, 1)
@@ -60,8 +63,12 @@ class NetworkLearner(NumericLearner):
                 (matrix**2).sum() for matrix, _ in layers
             )
 
-        # eps_root keeps the fit differentiable where a gradient is exactly zero.
-        optimiser = optax.adam(lambda i: self.step_size * (1 - i / self.steps), eps_root=1e-10)
+        # Steps within the curvature's limit contract rounding errors, which adaptive ones would magnify.
+        spread = (
+            jnp.maximum(_top_variance(standard, task.weights), 1) + max(self.hidden_sizes(), default=0) / 4
+        )
+        curvature = (self.class_curvature if targets is None else 1) * spread + self.l2
+        optimiser = optax.sgd(self.step_size / curvature, momentum=0.9, nesterov=True)
 
         def descend(
             carry: tuple[Layers, optax.OptState], _: None
@@ -79,6 +86,18 @@ class NetworkLearner(NumericLearner):
         if hypothesis.targets is None:
             return jax.nn.softmax(outputs)
         return outputs[:, 0] * hypothesis.targets.deviation[0] + hypothesis.targets.mean[0]
+
+
+def _top_variance(standard: Array, weights: Array) -> Array:
+    """The largest eigenvalue of the weighted covariance, by power iteration."""
+
+    def multiply(vector: Array, _: None) -> tuple[Array, Array]:
+        product = matmul(weights * matmul(standard, vector), standard)
+        length = jnp.sqrt((product**2).sum() + 1e-12)
+        return product / length, length
+
+    start = jax.random.normal(jax.random.key(0), standard.shape[1:])
+    return lax.scan(multiply, start, length=12)[1][-1]
 
 
 def _initial_layers(sizes: tuple[int, ...], key: Array) -> Layers:

@@ -82,6 +82,6 @@ class Nodes(PyTree):
             left = self.goes_left(node, source.columns(self.feature[node][None])[0])
             child = self.child[node]  # a leaf stands for both of its own children
             sides = [below(jnp.where(child > 0, child + side, node), levels - 1) for side in (0, 1)]
-            return jnp.where(left, *sides)
+            return jnp.where(left, sides[0], sides[1])
 
         return below(jnp.int32(0), depth)

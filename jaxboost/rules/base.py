@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxboost.inputs.labels import Kind, Labels, Truth
 from jaxboost.pytree import PyTree
+from jaxboost.search.sums import steady_sum
 from jaxboost.settings import Settings, positive
 from jaxboost.task import Task
 
@@ -116,34 +117,32 @@ class Rule(Settings):
 
     def distribution(self, tally: Tally, truth: Truth) -> Distribution:
         """Weights come afresh from the margins in each round, so a row that underflowed can return."""
-        weights, log_total, counted = weigh_rows(self.log_weights(tally.margins), truth)
+        terms, log_unit, counted = scaled_weights(self.log_weights(tally.margins), truth)
+        total = jnp.maximum(steady_sum(terms), _LEAST_SHARE)  # so a resumed fit has the bits of a long one
         # A weight of exactly zero would mean that the row is absent.
-        return Distribution(weights + jnp.where(counted, _LEAST_SHARE, 0), log_total)
+        return Distribution(terms / total + jnp.where(counted, _LEAST_SHARE, 0), jnp.log(total) + log_unit)
 
     def _by_class(self, truth: Truth) -> bool:
         return self.per_class and not truth.labels.binary
 
 
-def weigh_rows(exponents: Array, truth: Truth, factor: Array | float = 1.0) -> tuple[Array, Array, Array]:
-    """Normalise `factor * sample weight * exp(exponents)` without overflow or underflow.
+def scaled_weights(exponents: Array, truth: Truth, among: Array | bool = True) -> tuple[Array, Array, Array]:
+    """`sample weight * exp(exponents)`, in units of the largest `among` some rows, so none overflows.
 
     The sample weights multiply rather than join the exponents, so they have a gradient at zero.
 
     Returns:
-        The normalised terms, the logarithm of their sum, and which of them are truly above zero.
+        The terms, the logarithm of their unit (-inf if there are none), and which are truly above zero.
     """
     weights, log_weights = truth.weights, truth.log_weights
     if exponents.ndim == 2:
-        share = truth.labels.present / truth.labels.present.sum()
-        weights, log_weights = weights[:, None] * share[None], log_weights[:, None]
-    counted = (weights > 0) & (factor > 0)
-    largest = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
-    shift = jnp.where(largest > -jnp.inf, largest, 0)
-    terms = weights * factor * jnp.exp(jnp.minimum(exponents - shift, _MAX_EXPONENT))
-    total = terms.sum()
-    # Beyond 1 / eps, a margin swallows the sample weight's logarithm, and every term can underflow.
-    safe = jnp.where(total > 0, total, 1)
-    return terms / safe, jnp.log(safe) + largest, counted
+        weights = weights[:, None] * truth.labels.present[None]
+        log_weights, exponents = log_weights[:, None], exponents - jnp.log(truth.labels.present.sum())
+    counted = (weights > 0) & among
+    log_unit = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
+    exponents = jnp.minimum(exponents - jnp.where(log_unit > -jnp.inf, log_unit, 0), _MAX_EXPONENT)
+    # Only rounding, at margins near 1 / eps, can take a counted term past 1.
+    return jnp.minimum(weights * jnp.exp(exponents), 2), log_unit, counted
 
 
 def _magnitude(votes: Array, like: Array) -> Array:

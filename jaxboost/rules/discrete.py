@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxboost.inputs.labels import Labels, Truth
-from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, Tally, Verdict, heaviest_class, weigh_rows
+from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, Tally, Verdict, heaviest_class, scaled_weights
 
 
 class Discrete(Rule):
@@ -71,7 +71,8 @@ def error_and_odds(
 
     The error can underflow to zero while rows are still wrong, so it is summed as a logarithm.
     """
-    log_error = weigh_rows(rule.log_weights(tally.margins), truth, losses)[1] - distribution.log_total
-    perfect = log_error == -jnp.inf
+    terms, log_unit, _ = scaled_weights(rule.log_weights(tally.margins), truth, losses > 0)
+    perfect = log_unit == -jnp.inf
+    log_error = jnp.log(jnp.where(perfect, 1, (terms * losses).sum())) + log_unit - distribution.log_total
     log_error = jnp.minimum(jnp.where(perfect, -1, log_error), -NEGLIGIBLE)
     return jnp.where(perfect, 0, jnp.exp(log_error)), jnp.log(-jnp.expm1(log_error)) - log_error, perfect

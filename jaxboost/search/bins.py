@@ -65,6 +65,7 @@ def bin_columns(
         arrays = codes, lowest, highest
     else:
         arrays = _bin_on_device(columns, features, settings, size, kept.indices(columns.rows)[:2])
+    placed: tuple[Array, Array, Array, Array]
     placed = jax.device_put((*arrays, features.astype(np.int32)), may_alias=True)
     return Bins(*placed, has_missing, categorical, plan)
 

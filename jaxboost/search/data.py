@@ -52,9 +52,9 @@ class Data(Encoded):
         values = self.source.columns(features)[0] if len(features) == 1 else self.source.cells(features)
         return lax.stop_gradient(values).astype(float)
 
-    def replicated(self, tree: Any) -> Any:
-        """A round's results, held whole on every device that shares the data."""
-        return tree
+    def run(self, one_round: Callable[[Any], tuple[Any, Any]], state: Any) -> tuple[Any, Any]:
+        """`one_round(state)`, a state and a record, placed so that every device has the record whole."""
+        return one_round(state)
 
     def split(self, level: Level) -> Split:
         """The best split of each node of `level`."""

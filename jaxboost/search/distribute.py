@@ -43,8 +43,9 @@ def distribute(
     rows, features = source.shape
     recipe.require_memory(rows, mesh.size)
     block = -(-(rows if by_rows else features) // mesh.size)
-    parts = (_row_parts if by_rows else _feature_parts)(source, recipe, mesh, block)
-    sources, numeric, categorical = jax.tree.map(functools.partial(_stack, mesh), *parts)
+    with jax.set_mesh(None):  # each part is built on one device, whatever mesh the caller has set
+        parts = (_row_parts if by_rows else _feature_parts)(source, recipe, mesh, block)
+        sources, numeric, categorical = jax.tree.map(functools.partial(_stack, mesh), *parts)
     spread = Spread(
         sources, mesh, by_rows, block, (block * mesh.size if by_rows else rows, features), source.identity
     )
@@ -127,7 +128,7 @@ def _feature_parts(source: Source, recipe: Recipe, mesh: Mesh, block: int) -> li
 
     def share(features: np.ndarray, i: int) -> np.ndarray:
         own = features[features // block == i] - i * block
-        most = np.bincount(features // block, minlength=1).max()
+        most = int(np.bincount(features // block, minlength=1).max())
         return np.pad(own, (0, most - len(own)), constant_values=block)
 
     read = _blocks(source.values, mesh, block, axis=1) if isinstance(source, Matrix) else None
@@ -138,7 +139,9 @@ def _feature_parts(source: Source, recipe: Recipe, mesh: Mesh, block: int) -> li
             if read is None
             else Matrix(np.pad(read(i), ((0, 0), (0, 1))))
         )
-        columns = {name: share(getattr(recipe, name), i) for name in ("numeric", "incomplete", "categorical")}
+        columns: dict[str, Any] = {
+            name: share(getattr(recipe, name), i) for name in ("numeric", "incomplete", "categorical")
+        }
         with jax.default_device(device):
             part = jax.device_put(part, device)
             parts.append(

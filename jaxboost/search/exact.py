@@ -39,39 +39,43 @@ def best_cuts(order: Order, level: Level) -> Cut:
     if level.width > 1:
         table = jnp.where(level.node[:, None, None] == jnp.arange(level.width)[None, None], table, 0)
     table = jnp.pad(table, ((0, 1), (0, 0), (0, 0)))
-    return _batchable_search(level.objective)(order, table, level.allows(order.feature))
+    return _batchable_search(level.objective)(order, table, level.allows(order.feature), level.variance)
 
 
 @functools.cache
-def _batchable_search(objective: Objective) -> Callable[[Order, Array, Array | None], Cut]:
+def _batchable_search(objective: Objective) -> Callable[..., Cut]:
     """`_search`, with a `vmap` rule that turns runs into more problems. That is several times faster."""
-    plain = functools.partial(_search, objective)
-    search = jax.custom_batching.custom_vmap(plain)
+    search = jax.custom_batching.custom_vmap(functools.partial(_search, objective))
+
+    def without_kernels(order: Order, *rest: Any) -> Cut:
+        return _search(objective, order.replace(plan=order.plan.portable()), *rest)
 
     @search.def_vmap
-    def fold_runs(
-        runs: int, mapped: Any, order: Order, table: Array, allowed: Array | None
-    ) -> tuple[Cut, Cut]:
+    def fold_runs(runs: int, mapped: Any, order: Order, *rest: Any) -> tuple[Cut, Cut]:
         if any(jax.tree.leaves(mapped[0])):  # each run has its own data, so there is nothing to share
             axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
-            portable = lambda order, *rest: plain(order.replace(plan=order.plan.portable()), *rest)  # noqa: E731
-            cut = jax.vmap(portable, axes)(order, table, allowed)
+            cut = jax.vmap(without_kernels, axes)(order, *rest)
         else:
-            table = jnp.moveaxis(jnp.broadcast_to(table, (runs, *table.shape[-3:])), 0, 2)
-            if allowed is not None:
-                allowed = jnp.broadcast_to(allowed, (runs, *allowed.shape[-2:])).reshape(-1, order.lanes)
-            cut = search(order, table.reshape(*table.shape[:2], -1), allowed)
+            table, *by_problem = jax.tree.map(
+                lambda x, is_mapped: x if is_mapped else jnp.broadcast_to(x, (runs, *x.shape)),
+                rest,
+                tuple(mapped[1:]),
+            )
+            table = jnp.moveaxis(table, 0, 2).reshape(*table.shape[1:3], -1)
+            cut = search(order, table, *jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), by_problem))
             cut = jax.tree.map(lambda field: field.reshape(runs, -1), cut)
         return cut, jax.tree.map(lambda _: True, cut)
 
     return search
 
 
-def _search(objective: Objective, order: Order, table: Array, allowed: Array | None) -> Cut:
+def _search(
+    objective: Objective, order: Order, table: Array, allowed: Array | None, variance: Array | None
+) -> Cut:
     total = table.sum(0, dtype=table.dtype)
     if total.shape == (2, 1):  # a reduction down so narrow a table is slow on a GPU
         total = jnp.stack([table[:, channel].sum(0, dtype=table.dtype) for channel in range(2)])
-    tolerance = objective.tolerance(total)
+    tolerance = objective.tolerance(total, variance)
     pruned = len(table) - 1 >= order.plan.min_pruned_rows
     gains = (_bounds if pruned else _scan_all)(objective, order, table, total)
     if allowed is not None:
@@ -121,6 +125,8 @@ def _scan_all(objective: Objective, order: Order, table: Array, total: Array) ->
     cuts = order.cuts.reshape(parts, -1, order.lanes).swapaxes(0, 1)
     signed = objective.exclusive and objective.is_pair and not plan.serial
     weights = table[:, 0] - table[:, 1] if signed else jnp.moveaxis(table, 1, 0)
+    if not plan.serial:  # or XLA keeps a batch's own layout, in which neighbouring problems lie far apart
+        weights = lax.optimization_barrier(weights.ravel()).reshape(weights.shape)
 
     def fetch(item: tuple[Array, Any]) -> Sums:
         if not signed:

@@ -85,7 +85,7 @@ def _bin_orders(bins: Bins, level: Level, sums: Array) -> Array:
 def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array, words: int) -> Split:
     objective, nodes, size = level.objective, jnp.arange(level.width), sums.shape[-1]
     total = sums[..., 0].sum(0, dtype=sums.dtype)
-    tolerance = objective.tolerance(total)
+    tolerance = objective.tolerance(total, level.variance)
     orders = _bin_orders(bins, level, sums)
     orderings = orders.shape[-1]
     if bins.categorical or bins.has_missing:

@@ -90,14 +90,16 @@ def two_class_bounds(criterion: Criterion, order: Order, signed: Array, total: A
         carry = tuple(plgpu.layout_cast(start, _layout(2)) for start in starts)
         out_ref[lax.axis_index("block")] = lax.fori_loop(0, len(order.cuts), add_segment, carry)[2]
 
-    kernel = _launch(body, jax.ShapeDtypeStruct((blocks, width), jnp.float32), words, {"block": blocks})
+    kernel = _launch(
+        body, jax.ShapeDtypeStruct((blocks, width), jnp.dtype("float32")), words, {"block": blocks}
+    )
     totals = jnp.broadcast_to(total[:, None], (2, width))
     bounds = kernel(jnp.pad(signed, (0, words - len(signed))), totals, order.rows, order.cuts)
     return jnp.concatenate([bounds[:-1].ravel(), bounds[-1, blocks * width - lanes :]])
 
 
 def column_histograms(codes: Array, offset: Array, amounts: Array, places: int) -> Array:
-    """`[columns, places, k]`: the sums of `[rows, k]` amounts at `offset + code`, for `[columns, rows]` codes.
+    """`[columns, places, k]`: sums of `[rows, k]` amounts at `offset + code`, for `[columns, rows]` codes.
 
     Each block of threads adds a part of the rows of a few columns, by atomic additions.
     """
@@ -163,6 +165,6 @@ def column_histograms(codes: Array, offset: Array, amounts: Array, places: int) 
         for size in (chunks * chunk - rows, (parts * steps - chunks) * chunk)
     ]
     amounts = jnp.concatenate([amounts[:whole], gaps[0], amounts[whole:], gaps[1]]).T
-    out = jax.ShapeDtypeStruct((parts, groups, together * stride), jnp.int32)
+    out = jax.ShapeDtypeStruct((parts, groups, together * stride), amounts.dtype)
     sums = _launch(body, out, together * stride, {"group": groups, "part": parts})(codes, offset, amounts)
     return sums.sum(0).reshape(-1, stride)[:columns, : places * k].reshape(columns, places, k)

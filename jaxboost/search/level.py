@@ -66,10 +66,14 @@ class Objective:
             bound = add_up(criterion.bound(*map(self._masses, (before, after, total))))
         return jnp.where(self._large_enough(after, before, total), bound, -jnp.inf)
 
-    def tolerance(self, total: Array) -> Array:
-        """Gains this close are tied: a millionth of the node's weight, or less if it is nearly pure."""
+    def tolerance(self, total: Array, variance: Array | None) -> Array:
+        """Gains this close are tied: a millionth of the node's weight, or less if it is nearly pure.
+
+        For regression, the weight counts in proportion to `variance`. It is 0 only for a pure node.
+        """
         impurity = add_up(CRITERIA[self.criterion].impurity(self._masses(total)))
-        return jnp.minimum(1e-6 * self.weight(total).astype(float), 1e-4 * impurity)
+        share = 1e-6 if variance is None else 4e-6 * jnp.maximum(variance, 1e-20)
+        return jnp.minimum(share * self.weight(total).astype(float), 1e-4 * impurity)
 
 
 class Deposit(PyTree):
@@ -101,6 +105,7 @@ class Level(PyTree):
     node: Array  # [rows]: from 0 to `count - 1`, or `width` for a row in no open node
     deposits: tuple[Deposit, ...]  # zero for a row in no open node
     draw: FeatureDraw | None
+    variance: Array | None  # [width]: for regression, that of the targets scaled to [0, 1]
     count: Array
     width: int = static()
     objective: Objective = static()
@@ -123,15 +128,14 @@ class Level(PyTree):
     def window(self, first: Array, width: int) -> Self:
         """The level made of `width` nodes from `first` on."""
         inside = (self.node >= first) & (self.node < jnp.minimum(first + width, self.width))
-        draw = self.draw
-        if draw is not None:
-            draw = draw.replace(start=draw.start.at[first + jnp.arange(width)].get(mode="clip"))
+        nodes = jnp.minimum(first + jnp.arange(width), self.width - 1)
         return self.replace(
             node=jnp.where(inside, self.node - first, width),
             deposits=tuple(
                 d.replace(amounts=jnp.where(inside[:, None], d.amounts, 0)) for d in self.deposits
             ),
-            draw=draw,
+            draw=self.draw and self.draw.replace(start=self.draw.start[nodes]),
+            variance=None if self.variance is None else self.variance[nodes],
             count=jnp.minimum(self.count - first, width),
             width=width,
         )

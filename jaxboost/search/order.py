@@ -66,7 +66,8 @@ def sort_columns(columns: Columns, features: np.ndarray, incomplete: np.ndarray,
     size = tile_size(len(feature), plan.sort_cells // columns.rows)
     sort = _sort_on_host if plan.serial and not columns.traced else _sort_on_device
     rows, cuts = sort(columns, feature, missing_first, size, slots_last)
-    return Order(*jax.device_put((rows, cuts, feature, missing_first), may_alias=True), slots_last, plan)
+    arrays: tuple[Any, Any, Any, Any] = rows, cuts, feature, missing_first
+    return jax.device_put(Order(*arrays, slots_last, plan), may_alias=True)
 
 
 def _layout(segments: int, lanes: int, slots_last: bool) -> tuple[int, int, int]:

@@ -1,6 +1,7 @@
 """`prepare`: from the features as the user holds them to `Data` on the device."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -53,7 +54,8 @@ def with_index(X: Any) -> Data:
     """`X` as a tree needs it. Unlike `prepare`, this may use the caller's memory in place."""
     if isinstance(X, Data) and (X.numeric is not None or X.categorical is not None):
         return X
-    return _prepare(X, None, None, None, None, borrow=True)
+    max_bins = _schema(X).max_bins if isinstance(X, Encoded) else None
+    return _prepare(X, max_bins, None, None, None, borrow=True)
 
 
 def without_index(X: Any) -> Data:
@@ -85,7 +87,10 @@ def _prepare(
         require_count("max_bins", max_bins, 2, MAX_BINS)
     with _eager_unless_traced(X):
         encoded = infer(X, categorical)
-        schema, rows = _schema(encoded), encoded.shape[0]
+        schema, rows = (
+            dataclasses.replace(_schema(encoded), max_bins=max_bins and int(max_bins)),
+            encoded.shape[0],
+        )
         require_count("The number of rows in X", rows, 1, MAX_ROWS)
         source = first_rows(encoded.source, rows)
         if mesh is not None or shard is not None:

@@ -98,7 +98,9 @@ def _incomplete_columns(source: Source) -> np.ndarray:
         return np.arange(source.shape[1] if jnp.issubdtype(source.values.dtype, jnp.floating) else 0)
     if isinstance(source, Sparse):
         return (
-            np.searchsorted(np.asarray(source.starts), np.flatnonzero(np.isnan(source.values)), side="right")
+            np.searchsorted(
+                np.asarray(source.starts), np.flatnonzero(np.isnan(np.asarray(source.values))), side="right"
+            )
             - 1
         )
     if not isinstance(source, Matrix):

@@ -21,7 +21,7 @@ def regrouped_cuts(order: Order, level: Level) -> Cut:
     node = jnp.pad(level.node, (0, 1), constant_values=level.width)
     totals = jax.ops.segment_sum(table, node, level.width + 1)
     starts = running_sum(totals, plan) - totals
-    tolerance = objective.tolerance(totals[:-1].T)
+    tolerance = objective.tolerance(totals[:-1].T, level.variance)
 
     # After regrouping, a position holds the same node in every lane.
     ends = jnp.cumsum(jnp.bincount(node, length=level.width + 1))[:-1]

@@ -29,7 +29,7 @@ def rows_in_play(level: Level, plan: Plan) -> tuple[Array, Array]:
 def histograms(
     bins: Bins, level: Level, start: Array, size: int, chosen: tuple[Array, Array] | None
 ) -> Array:
-    """`[bins, channels, nodes, size]` sums for `size` columns from `start`, over all rows or the `chosen` ones."""
+    """`[bins, channels, nodes, size]` sums for columns from `start` on, over all or the `chosen` rows."""
     rows = len(level.node)
     if chosen is None and (rows >= bins.plan.min_stream_rows or _fits_kernel(bins, level, size)):
         return jnp.concatenate([_by_column(bins, level, d, start, size) for d in level.deposits], axis=1)

@@ -100,8 +100,14 @@ class ShardedData(Data):
     def cells(self, features: Array) -> Array:
         return self.source.cells_of(self._parts, features)
 
-    def replicated(self, tree: Any) -> Any:
-        return lax.with_sharding_constraint(tree, NamedSharding(self.source.mesh, P()))
+    def run(self, one_round: Callable[[Any], tuple[Any, Any]], state: Any) -> tuple[Any, Any]:
+        def placed(state: Any) -> tuple[Any, Any]:
+            state, record = one_round(state)
+            return state, lax.with_sharding_constraint(record, NamedSharding(self.source.mesh, P()))
+
+        if jax.sharding.get_abstract_mesh().explicit_axes:  # the caller has set such a mesh
+            return jax.sharding.auto_axes(placed, out_sharding=P())(state)
+        return placed(state)
 
     def split(self, level: Level) -> Split:
         spread = self.source

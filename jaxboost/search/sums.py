@@ -115,8 +115,8 @@ def group_sum(values: Array, group: Array, groups: int) -> Array:
     if not default_plan().serial:
         return jnp.where(_members(group, groups)[:, None], values.T[None], 0).sum(2)
     if groups * columns <= _MAX_MASKED_GROUPS:
-        sums = [jnp.where(group == i, values[:, j], 0).sum() for i in range(groups) for j in range(columns)]
-        return jnp.stack(sums).reshape(groups, columns)
+        masked = [jnp.where(group == i, values[:, j], 0).sum() for i in range(groups) for j in range(columns)]
+        return jnp.stack(masked).reshape(groups, columns)
     # A CPU scatters in order, and short runs of additions do not drift.
     block = jnp.arange(rows, dtype=group.dtype) // _BLOCK
     sums = jnp.zeros((-(-rows // _BLOCK) * (groups + 1), columns), values.dtype)
@@ -131,14 +131,32 @@ def _group_sum_jvp(groups: int, primals: Any, tangents: Any) -> tuple[Array, Arr
 
 
 def _fixed_point_sum(values: Array, group: Array, groups: int) -> Array:
-    # A float scatter adds in a different order on each GPU run, and drifts over many rows on a CPU.
-    # Here each value is cut into whole-number digits, short enough that their sums are exact.
+    """A float scatter adds in a different order on each GPU run, and drifts over many rows on a CPU."""
     largest = jnp.maximum(jax.ops.segment_max(jnp.abs(values), group, groups), jnp.finfo(values.dtype).tiny)
+
+    def add(digits: list[Array]) -> list[Array]:
+        return list(jnp.moveaxis(jax.ops.segment_sum(jnp.stack(digits, axis=-1), group, groups), -1, 0))
+
+    return largest * _by_digits(values / largest.at[group].get(mode="clip"), add)
+
+
+@jax.custom_jvp
+def steady_sum(terms: Array) -> Array:
+    """The sum of terms whose largest is about 1, with the same bits however XLA orders the additions."""
+    return _by_digits(terms.ravel(), functools.partial(sum_together, axis=0))
+
+
+steady_sum.defjvps(lambda tangent, _, __: tangent.sum())
+
+
+def _by_digits(values: Array, add: Callable[[list[Array]], list[Array]]) -> Array:
+    """Cut values of size at most 2 into whole-number digits, short enough that `add` sums them exactly."""
     bits = max(jnp.iinfo(jnp.result_type(int)).bits - 2 - len(values).bit_length(), 1)
-    places = math.ceil((jnp.finfo(values.dtype).nmant + 5) / bits)
-    rest, digits = values / largest.at[group].get(mode="clip"), []
-    for _ in range(places):
-        digits.append(jnp.round(rest * 2.0**bits))
-        rest = rest * 2.0**bits - digits[-1]
-    sums = jax.ops.segment_sum(jnp.stack(digits, axis=-1).astype(int), group, groups).astype(values.dtype)
-    return largest * sum(sums[..., i] * 2.0 ** (-bits * (i + 1)) for i in reversed(range(places)))
+    digits = []
+    for _ in range(math.ceil((jnp.finfo(values.dtype).nmant + 1 + len(values).bit_length() // 2) / bits)):
+        digits.append(jnp.round(values * 2.0**bits))
+        values = values * 2.0**bits - digits[-1]
+    sums = add([digit.astype(int) for digit in digits])
+    return sum(
+        total.astype(values.dtype) * 2.0 ** (-bits * i) for i, total in reversed(list(enumerate(sums, 1)))
+    )  # type: ignore[return-value]

@@ -1,0 +1,47 @@
+"""The lower weighted median of `[rounds, rows]` predictions: the least with half the weight at or below it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+_BLOCK_CELLS = 2**20
+
+
+def weighted_median(predictions: Array, alpha: Array) -> Array:
+    """`[rows]`, sorted a block of rows at a time."""
+
+    def median(row: Array) -> Array:
+        values = predictions[:, row]
+        order = jnp.argsort(values)
+        reached = jnp.cumsum(alpha[order])
+        return values[order[(reached >= reached[-1] / 2).argmax()]]
+
+    return lax.map(median, jnp.arange(predictions.shape[1]), batch_size=max(1, _BLOCK_CELLS // len(alpha)))
+
+
+def running_median(predictions: Array, alpha: Array, summary: Callable[[Array], Any]) -> Any:
+    """`summary` of the median after each round, stacked.
+
+    Each row keeps a binary tree of sums over its sorted predictions. A round adds its alpha along
+    one path and finds the middle along another, so it costs the logarithm of the rounds.
+    """
+    (rounds, rows), depth = predictions.shape, (len(alpha) - 1).bit_length()
+    order, row = jnp.argsort(predictions, axis=0), jnp.arange(rows)
+    ordered = jnp.take_along_axis(predictions, order, axis=0)
+    leaves = jnp.zeros_like(order).at[order, row[None]].set(2**depth + jnp.arange(rounds)[:, None])
+
+    def add(sums: Array, this: tuple[Array, Array]) -> tuple[Array, Any]:
+        leaf, weight = this
+        sums = sums.at[leaf[None] >> jnp.arange(depth + 1)[:, None], row[None]].add(weight)
+        node, wanted = jnp.ones_like(row), sums[1] / 2
+        for _ in range(depth):
+            left, right = sums[2 * node, row], sums[2 * node + 1, row]
+            goes_right = (left < wanted) & (right > 0)
+            node, wanted = 2 * node + goes_right, wanted - jnp.where(goes_right, left, 0)
+        return sums, summary(ordered[node - 2**depth, row])
+
+    return lax.scan(
+        add, jnp.zeros((2 ** (depth + 1), rows), alpha.dtype), (leaves, lax.stop_gradient(alpha))
+    )[1]
