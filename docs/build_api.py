@@ -36,7 +36,7 @@ def describe_class(name, kind):
     entry("###", name if is_record or issubclass(kind, int) else signature(name, kind), kind.__doc__)
     for member, value in vars(kind).items():
         value = getattr(value, "__func__", value)
-        ours = getattr(getattr(value, "fget", value), "__module__", "").startswith("jaxboost")
+        ours = str(getattr(getattr(value, "fget", value), "__module__", "")).startswith("jaxboost")
         if member.startswith("_") or member in INTERNAL.get(name, ()) or not ours or not value.__doc__:
             continue
         if isinstance(value, property):

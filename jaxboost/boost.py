@@ -97,7 +97,7 @@ def settings_of(
     require(not resume.batch_shape, "resume is a batch of models. Pick one, or resume inside jax.vmap.")
     for given, kept in [(rule, resume.rule), (learner, resume.learner)]:
         # The earlier hypotheses vote through these settings, and would change with them.
-        same = given is None or jax.tree.structure(given) == jax.tree.structure(kept)
+        same = given is None or len({jax.tree.structure(given), jax.tree.structure(kept)}) == 1
         if given is not None and same and not is_traced(given, kept):
             given = (
                 given.replace(learning_rate=resume.rule.learning_rate) if isinstance(given, Rule) else given
@@ -108,7 +108,8 @@ def settings_of(
             )
         if not same:
             raise ValueError(
-                f"A resumed fit keeps its rule and learner, but for the learning rate: {kept!r}, not {given!r}."
+                f"A resumed fit keeps its rule and learner, but for the learning rate. "
+                f"It has {kept!r}, not {given!r}."
             )
     return rule or resume.rule, learner or resume.learner, sampler or resume.sampler
 

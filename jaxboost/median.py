@@ -1,4 +1,4 @@
-"""The lower weighted median of `[rounds, rows]` predictions: the least with half the weight at or below it."""
+"""The weighted median of `[rounds, rows]` predictions: the least with half the weight at or below it."""
 
 from collections.abc import Callable
 from typing import Any

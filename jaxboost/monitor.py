@@ -90,8 +90,8 @@ class Checkpoint:
         model, note = storage.load_with_note(self.path)
         if note != self.fingerprint:
             raise ValueError(
-                f"{self.path} is not a checkpoint of this fit: the data, weights, settings or resumed model differ. "
-                "It was left as it is. Choose another path, or delete it."
+                f"{self.path} is not a checkpoint of this fit: the data, weights, settings or resumed "
+                "model differ. It was left as it is. Choose another path, or delete it."
             )
         return model
 

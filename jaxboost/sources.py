@@ -132,8 +132,8 @@ class Borrowed(Table):
 class Sparse(Table):
     """A matrix in compressed sparse column form. A cell that is not stored is zero."""
 
-    values: Array  # [stored + longest]: padded, so that a slice of `longest` fits after any start
-    row_numbers: Array  # the same length, ascending within each column
+    values: Any  # [stored + longest]: padded, so that a slice of `longest` fits after any start
+    row_numbers: Any  # the same length, ascending within each column
     starts: Array  # [features + 1]
     rows: int = static()
     longest: int = static()  # at least the number of cells stored in any column

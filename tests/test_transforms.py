@@ -179,6 +179,14 @@ def test_gradients_match_finite_differences(rule, learner, classes):
             assert by_weight[row] == pytest.approx(float(nudged - value) / 1e-7, rel=1e-3, abs=1e-5)
 
 
+@slow
+def test_forward_and_reverse_gradients_agree():
+    score = lambda weights: jb.fit(X, y, 3, rule=jb.Logit(), weights=weights).decision_function(X[:1])[0]
+    weights, direction = np.ones(96, np.float32), X[:, 3]
+    forward = jax.jvp(score, (weights,), (direction,))[1]
+    np.testing.assert_allclose(forward, np.asarray(jax.grad(score)(weights)) @ direction, rtol=1e-3)
+
+
 def test_trees_have_no_gradient_in_the_features():
     assert not jax.grad(lambda X: jb.fit(X, y, 3).decision_function(X).sum())(X).any()
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic.gpu import utils as mgpu
@@ -91,7 +92,7 @@ def two_class_bounds(criterion: Criterion, order: Order, signed: Array, total: A
         out_ref[lax.axis_index("block")] = lax.fori_loop(0, len(order.cuts), add_segment, carry)[2]
 
     kernel = _launch(
-        body, jax.ShapeDtypeStruct((blocks, width), jnp.dtype("float32")), words, {"block": blocks}
+        body, jax.ShapeDtypeStruct((blocks, width), np.dtype(np.float32)), words, {"block": blocks}
     )
     totals = jnp.broadcast_to(total[:, None], (2, width))
     bounds = kernel(jnp.pad(signed, (0, words - len(signed))), totals, order.rows, order.cuts)
