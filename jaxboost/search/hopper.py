@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.mosaic.gpu import utils as mgpu
@@ -64,7 +63,7 @@ def two_class_bounds(criterion: Criterion, order: Order, signed: Array, total: A
 
     @plgpu.inline_mgpu(
         arg_types=(plgpu.RefType(), _layout(2)),
-        return_type=plgpu.ShapeDtypeStruct((width,), jnp.int32, layout=_layout(2)),
+        return_type=plgpu.ShapeDtypeStruct((width,), signed.dtype, layout=_layout(2)),
     )
     def look_up(_: Any, table: Any, rows: Any) -> Any:
         def read(row: Any, _: Any) -> Any:
@@ -91,9 +90,7 @@ def two_class_bounds(criterion: Criterion, order: Order, signed: Array, total: A
         carry = tuple(plgpu.layout_cast(start, _layout(2)) for start in starts)
         out_ref[lax.axis_index("block")] = lax.fori_loop(0, len(order.cuts), add_segment, carry)[2]
 
-    kernel = _launch(
-        body, jax.ShapeDtypeStruct((blocks, width), np.dtype(np.float32)), words, {"block": blocks}
-    )
+    kernel = _launch(body, jax.ShapeDtypeStruct((blocks, width), jnp.float32), words, {"block": blocks})
     totals = jnp.broadcast_to(total[:, None], (2, width))
     bounds = kernel(jnp.pad(signed, (0, words - len(signed))), totals, order.rows, order.cuts)
     return jnp.concatenate([bounds[:-1].ravel(), bounds[-1, blocks * width - lanes :]])
