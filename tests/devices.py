@@ -30,11 +30,8 @@ def compare(X, y, categorical, mesh, shard, given=None, **options):
     return data, model
 
 
-def basic(shard):
+def devices(shard):
     compare(*untidy(), jax.make_mesh((4,), ("data",)), shard, learner=jb.Tree(2))
-
-
-def thorough(shard):
     X, y, categorical = untidy()
     mesh = jax.make_mesh((2, 2), ("a", "b"), axis_types=(AxisType.Auto,) * 2)
     compare(X, y, categorical, mesh, shard, learner=jb.Tree(4, feature_fraction=0.5), rule=jb.Gentle())

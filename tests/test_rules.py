@@ -71,12 +71,12 @@ def test_multi_label_mh_follows_its_paper():
 
 
 def test_bootstrap_counts_are_poisson():
-    levels = _uniform(jax.random.key(0), 100_000)
+    levels = (jnp.arange(100_000) + 0.5) / 100_000
     for mean in (0.01, 1, 3.9, 4, 50):
         counts = _poisson_quantile(jnp.full(len(levels), mean, float), levels)
         exact = stats.poisson.ppf(levels, mean)
         assert np.abs(counts - exact).max() <= (1 if mean > 3 else 0) + (mean >= 4)  # an expansion from 4 on
-        assert counts.var() == pytest.approx(mean, rel=0.05)
+        assert counts.var() == pytest.approx(mean, rel=0.01)
         assert counts.mean() == pytest.approx(mean, rel=0.01, abs=0.002)
 
 

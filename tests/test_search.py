@@ -126,7 +126,7 @@ def case(
         case("cpu-tiled", "entropy", 3, 2, missing=True),
         case("cpu-tiled", "error", 3, min_rows=4),
         case("cpu-tiled", classes=None, depth=2, missing=True, bins=256, categorical=CATEGORICAL),
-        case("cpu", depth=5, min_rows=2, missing=True, bins=256, categorical=CATEGORICAL),
+        case("cpu", depth=5, min_rows=2, missing=True, bins=256, categorical=CATEGORICAL, slow=True),
         case("accelerator-tiled", missing=True),
         case("cpu-tiled", "error", slow=True),
         case("cpu-tiled", "entropy", slow=True),
@@ -234,6 +234,7 @@ def test_group_sums_are_accurate_in_light_groups_too(rows, groups):
     )
 
 
+@pytest.mark.slow
 def test_a_large_matrix_used_in_place_gives_the_same_model_as_a_copy():
     X, y = blobs(rows=1100, features=4000)
     assert_identical(jb.fit(X, y, 5), jb.fit(jb.prepare(X), y, 5))

@@ -13,10 +13,10 @@ import jaxboost as jb
 COMMAND = [sys.executable, str(Path(__file__).with_name("devices.py"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", ["features", "rows"])
-@pytest.mark.parametrize("check", ["basic", pytest.param("thorough", marks=pytest.mark.slow)])
-def test_four_devices_give_the_model_of_one(check, shard):
-    assert subprocess.check_output([*COMMAND, check, shard]).endswith(b"all equal\n")
+def test_four_devices_give_the_model_of_one(shard):
+    assert subprocess.check_output([*COMMAND, "devices", shard]).endswith(b"all equal\n")
 
 
 @pytest.mark.slow
