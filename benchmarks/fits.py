@@ -163,7 +163,7 @@ def _own_times(work, prepare, fit, peak):
     once = _steady(lambda: from_scratch(1))[0]
     whole, model = _steady(lambda: from_scratch(work.rounds))
     each = (whole - once) / max(int(model.rounds_used) - 1, 1)
-    return cold - once, once - each, each, model, peak()
+    return cold - once, max(once - each, 0), each, model, peak()
 
 
 def _peer_times(wanted, prepare, fit, budget):

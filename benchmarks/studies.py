@@ -81,6 +81,7 @@ def predict(libraries):
 
 def folds(libraries):
     """50 folds x 300 stumps of breast cancer"""
+    from joblib.externals.loky import get_reusable_executor
     from sklearn.datasets import load_breast_cancer
     from sklearn.ensemble import AdaBoostClassifier
     from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
@@ -97,6 +98,7 @@ def folds(libraries):
         print(
             f"- sklearn, 2 jobs: {peer:.1f} s ({peer / warm:.0f}x, {peer / cold:.1f}x); {scores.mean():.1%}"
         )
+        get_reusable_executor().shutdown()  # or its idle workers keep this process alive
 
 
 def seeds(libraries):

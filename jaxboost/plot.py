@@ -20,6 +20,7 @@ from jaxboost.explain.trees import (
     require_trees,
 )
 from jaxboost.model import Model
+from jaxboost.rules import Discrete, Logit
 from jaxboost.status import require, require_count
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax:
     """The training error after each round, its bound, and the validation and test errors if there are any.
 
     For regression the curves are 1 - R^2, the training one is that of `History`, and there is no bound.
+    With more than two classes, only `Discrete` and `Logit` have one.
     """
     _require_model(model, "learning_curves")
     require((X_test is None) == (y_test is None), "Give both X_test and y_test, or neither.")
@@ -53,7 +55,7 @@ def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax:
     marker = "." if used < 20 else None
     for name, values in shown.items():
         ax.plot(rounds, values, label=name, marker=marker)
-    if not regression:
+    if model.labels.binary or model.labels.kind == "multilabel" or type(model.rule) in (Discrete, Logit):
         bound = history.bound[:used]
         ax.plot(rounds, bound, "--", color="grey", label="bound on training", marker=marker)
         # With many classes the bound can grow without limit, and above 1 it says nothing.

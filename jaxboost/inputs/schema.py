@@ -39,6 +39,7 @@ class Schema:
     categorical: tuple[int, ...] = ()
     categories: int = 0  # the most that any column has
     conversions: tuple[tuple[int, Categories | Shift], ...] = ()
+    max_bins: int | None = None  # as in training, for a fit that resumes
 
     def name(self, feature: int) -> str:
         """A feature's name, or `x3` and the like if the columns had none."""
@@ -223,8 +224,9 @@ def _convert(X: Any, conversions: dict[int, Categories | Shift]) -> Source:
     elif conversions:
         with np.errstate(over="ignore"):  # in columns that are about to be replaced
             matrix, pending = np.array(X, jnp.result_type(float)), list(conversions)
-    else:
-        return Matrix(X)
+    else:  # JAX would wrap 64-bit integers around to 32 bits
+        wide_integers = isinstance(X, np.ndarray) and X.dtype.kind in "iu" and X.dtype.itemsize == 8
+        return Matrix(X.astype(jnp.result_type(float)) if wide_integers else X)
     for j in pending:
         matrix[:, j] = _convert_column(read_column(X, j), conversions.get(j))
     return Matrix(matrix)
