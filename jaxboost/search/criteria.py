@@ -52,7 +52,12 @@ class Criterion:
         """The drop in impurity when `left` of the `total` masses go left."""
         if len(left) == 2:
             return self.pair_gain(left[0], left[1], total)
-        return add_up(self.class_gain(left, add_up(left)[None], total, add_up(total)[None]))
+        weight, total_weight = add_up(left), add_up(total)
+        if len(left) > _MAX_UNROLLED:
+            return add_up(self.class_gain(left, weight[None], total, total_weight[None]))
+        return add_up(
+            tuple(self.class_gain(left[k], weight, total[k], total_weight) for k in range(len(left)))
+        )
 
     def pair_bound(self, before: Sums, after: Sums, total: Sums) -> Array:
         """An upper bound on the two-class gain of every cut from `before` to `after`.
