@@ -22,20 +22,11 @@ from pathlib import Path
 import cv2
 import jax
 import numpy as np
+from fits import timed
 from skimage import data as samples
 
 import jaxboost as jb
 from jaxboost import vision
-
-
-def seconds(function, repeats=1):
-    """The median time of some calls, and the last one's result."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = jax.block_until_ready(function())
-        times.append(time.perf_counter() - start)
-    return float(np.median(times)), result
 
 
 def shipped(args, name):
@@ -62,13 +53,11 @@ def detect(args):
             vision.Cascade.from_opencv(shipped(args, name)),
             cv2.CascadeClassifier(shipped(args, name)),
         )
-        first, _ = seconds(functools.partial(ours.detect, frames[0]))
-        alone, _ = seconds(lambda ours=ours: [ours.detect(photo) for photo in photos], 3)
+        first, _ = timed(functools.partial(ours.detect, frames[0]))
+        alone, _ = timed(lambda ours=ours: [ours.detect(photo) for photo in photos], 3)
         ours.detect(frames)
-        batched, found = seconds(functools.partial(ours.detect, frames), 3)
-        peer, expected = seconds(
-            lambda theirs=theirs: [theirs.detectMultiScale(frame) for frame in frames], 3
-        )
+        batched, found = timed(functools.partial(ours.detect, frames), 3)
+        peer, expected = timed(lambda theirs=theirs: [theirs.detectMultiScale(frame) for frame in frames], 3)
         same = sum(as_set(a) == as_set(b) for a, b in zip(found, expected, strict=True))
         print(
             f"{name}: cv2 {1e3 * peer / len(frames):.1f} ms; "
@@ -86,10 +75,10 @@ def cbcl(args):
     """Preparation and time per Gentle stump, on 6,977 patches and 63,960 features."""
     archive = np.load(args.data / "cbcl19.npz")
     patches, labels = archive["X_train"], archive["y_train"]
-    preparation, data = seconds(lambda: jb.prepare(vision.haar_bank((19, 19)).on(patches)))
+    preparation, data = timed(lambda: jb.prepare(vision.haar_bank((19, 19)).on(patches)))
     fit = functools.partial(jb.fit, data, labels, rounds=20, rule=jb.Gentle())
-    first, _ = seconds(fit)
-    stump = seconds(fit)[0] / 20
+    first, _ = timed(fit)
+    stump = timed(fit)[0] / 20
     print(
         f"jaxboost: {preparation:.1f} s to prepare, compilation included; "
         f"{stump:.3f} s a stump (first fit {first:.1f} s)"
@@ -135,8 +124,8 @@ def vj24(args):
     on_cpu = jax.default_backend() == "cpu"
     rounds = 5 if on_cpu else 200
     for call in ["first"] if on_cpu else ["first", "compiled", "compiled"]:
-        preparation, data = seconds(lambda: jb.prepare(bank.on(patches)))
-        fitting, _ = seconds(functools.partial(jb.fit, data, labels, rounds=rounds))
+        preparation, data = timed(lambda: jb.prepare(bank.on(patches)))
+        fitting, _ = timed(functools.partial(jb.fit, data, labels, rounds=rounds))
         del data
         print(f"{call} call: {preparation:.2f} s to prepare + {fitting:.2f} s for {rounds} rounds")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -148,7 +137,7 @@ def train(args):
     archive = np.load(args.data / "vj24.npz")
     backgrounds = whole_images(args, "backgrounds_sun") + whole_images(args, "backgrounds_free")
     faces = archive["X"][archive["y"] == 1]
-    duration, cascade = seconds(lambda: vision.train_cascade(faces, backgrounds, progress=True))
+    duration, cascade = timed(lambda: vision.train_cascade(faces, backgrounds, progress=True))
     cascade.to_opencv(args.cascade)
     print(f"{cascade} in {duration:.0f} s; trees in each stage: {cascade.stage_sizes}")
 

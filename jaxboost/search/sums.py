@@ -157,6 +157,5 @@ def _by_digits(values: Array, add: Callable[[list[Array]], list[Array]]) -> Arra
         digits.append(jnp.round(values * 2.0**bits))
         values = values * 2.0**bits - digits[-1]
     sums = add([digit.astype(int) for digit in digits])
-    return sum(
-        total.astype(values.dtype) * 2.0 ** (-bits * i) for i, total in reversed(list(enumerate(sums, 1)))
-    )  # type: ignore[return-value]
+    places = [total.astype(values.dtype) * 2.0 ** (-bits * i) for i, total in enumerate(sums, 1)]
+    return functools.reduce(lax.add, reversed(places))
