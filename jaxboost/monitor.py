@@ -71,14 +71,12 @@ class Checkpoint:
         settings = start.rule, start.learner, start.sampler
         digest = hashlib.sha256(repr((jax.tree.map(lambda _: 0, settings), start.schema)).encode())
         bins = getattr(data.numeric, "highest", None)
+        truth, resumed = start.truth, (start.rounds_used, start.tally.margins)
+        # A matrix gives the same bytes however it is divided into arrays.
         for leaf in jax.tree.leaves(
-            (start.truth.y, start.truth.weights, start.truth.labels, start.key, settings, bins)
+            (truth.y, truth.weights, truth.labels, start.key, settings, bins, resumed, data.source)
         ):
-            digest.update(np.ascontiguousarray(leaf))
-        digest.update(np.ascontiguousarray(start.rounds_used))
-        digest.update(np.ascontiguousarray(start.tally.margins))  # tells resumed models apart
-        for leaf in jax.tree.leaves(data.source):  # the same bytes, however a matrix is divided into arrays
-            digest.update(np.ascontiguousarray(leaf))
+            digest.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
         return cls(Path(path), digest.hexdigest(), time.perf_counter())
 
     def load(self) -> Model | None:

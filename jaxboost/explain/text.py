@@ -67,7 +67,7 @@ def _conditions(schema: Schema, tree: HostTree, node: int) -> tuple[str, str]:
         levels = ", ".join(map(repr, category_levels(schema, feature, tree.listed_codes(node))))
         listed, others = f"{name} in {{{levels}}}", f"{name} not in {{{levels}}}"
         return (others, listed) if missing_left else (listed, others)
-    threshold = own_units(schema, feature, tree.nodes.threshold[node])[()]
+    threshold = own_units(schema, feature, tree.nodes.threshold[node]).flat[0]
     if np.isinf(threshold) and missing_left == (threshold < 0):
         missing, present = f"{name} is missing", f"{name} is present"
         return (missing, present) if missing_left else (present, missing)

@@ -33,7 +33,8 @@ def _layout(each: int) -> Any:
 
 
 def _load(ref: Any, start: Any, each: int) -> Array:
-    return plgpu.load(ref.at[pl.ds(start, _THREADS * each)], layout=_layout(each), optimized=False)
+    load: Any = plgpu.load  # whose signature in JAX 0.10, where it is never called, is another
+    return load(ref.at[pl.ds(start, _THREADS * each)], layout=_layout(each), optimized=False)
 
 
 def _launch(body: Any, out: jax.ShapeDtypeStruct, table_words: int, grid: dict[str, int]) -> Any:

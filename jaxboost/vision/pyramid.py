@@ -91,7 +91,7 @@ def pack(levels: Levels, window_height: int) -> list[Canvas]:
 
     def cut(first: int) -> Canvas:
         level = owner[first : first + advance + overlap]
-        row, column = np.indices(level.shape, np.int32, sparse=True)
+        row, column = np.ix_(*(np.arange(size, dtype=np.int32) for size in level.shape))
         shows = Levels(*(field.astype(np.int32) for field in levels)).take(level)
         shows = shows._replace(scan_rows=shows.scan_rows * ((level >= 0) & (row < advance)))
         y, x = np.where(level >= 0, [first + row - tops[level], column - lefts[level]], 0) * CELL

@@ -89,7 +89,7 @@ def train_stage(
     if cut.false_alarm_rate == 1:
         return None
     stage = Cascade.join(trees).replace(
-        stage_sizes=(len(trees),), stage_thresholds=np.float32([cut.threshold])
+        stage_sizes=(len(trees),), stage_thresholds=np.array([cut.threshold], np.float32)
     )
     return stage, cut
 
