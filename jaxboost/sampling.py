@@ -97,5 +97,6 @@ def _poisson_quantile(mean: Array, level: Array) -> Array:
         term *= mean * (1 / k)
         reached += term
     normal = 2**0.5 * lax.erf_inv(2 * level - 1)
-    expanded = jnp.round(mean + jnp.sqrt(mean) * normal + (normal**2 - 1) / 6)
+    root = jnp.sqrt(jnp.maximum(mean, 4))
+    expanded = jnp.round(mean + root * normal + (normal**2 - 1) / 6 - (2 * normal + normal**3) / (72 * root))
     return jnp.where(mean < 4, count, jnp.maximum(expanded, 0))
