@@ -65,8 +65,9 @@ def test_no_worse_than_scikit_learn_beyond_seed_noise(dataset, name, rounds):
             else make_friedman1(442, noise=1, random_state=0)
         )
     train, test, y, y_test = train_test_split(*data, random_state=0)
+    seeds = range(8 if len(y) > 1000 else 60)  # small sets are cheap enough to pin the mean down
     ours, theirs = (
-        [kind(n_estimators=rounds, random_state=seed).fit(train, y).score(test, y_test) for seed in range(8)]
+        [kind(n_estimators=rounds, random_state=seed).fit(train, y).score(test, y_test) for seed in seeds]
         for kind in (AdaBoostRegressor, ensemble.AdaBoostRegressor)
     )
     noise = np.sqrt((np.var(ours, ddof=1) + np.var(theirs, ddof=1)) / len(ours))
