@@ -19,7 +19,7 @@ from jaxboost.search.level import (
     no_split,
 )
 from jaxboost.search.scatter import histograms, rows_in_play
-from jaxboost.search.sums import empty_sweep, running_sum, sweep, tile_size
+from jaxboost.search.sums import empty_sweep, pack_bits, running_sum, sweep, tile_size
 
 
 def binned_split(bins: Bins, level: Level, words: int, combine: Callable[[Array], Array]) -> Split:
@@ -127,9 +127,7 @@ def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array, wor
 
 def _pack(default: Array, order: Array, goes_left: Array) -> Array:
     """Write `goes_left[i, node]` at `default[node, order[i, node]]`, and pack the bits into words."""
-    bits = default.at[jnp.arange(len(default))[None], order].set(goes_left, mode="drop")
-    bits = bits.reshape(len(default), -1, 32).astype(jnp.uint32)
-    return (bits << jnp.arange(32, dtype=jnp.uint32)[None, None]).sum(2, dtype=jnp.uint32)
+    return pack_bits(default.at[jnp.arange(len(default))[None], order].set(goes_left, mode="drop"))
 
 
 def _threshold(bins: Bins, column: Array, low: Array, high: Array) -> Array:

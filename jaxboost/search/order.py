@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxboost.pytree import PyTree, static
 from jaxboost.search.plan import Plan
-from jaxboost.search.sums import take, tile_size
+from jaxboost.search.sums import pack_bits, take, tile_size
 from jaxboost.search.tiles import Columns, aligned_empty, for_each_tile
 
 SEGMENT = 32
@@ -133,14 +133,11 @@ def _sort_on_device(
         keys = jnp.take_along_axis(keys, order, axis=1)
         order = jnp.pad(order, ((0, 0), (0, padding)), constant_values=count).astype(row_dtype(count))
         rises = jnp.pad(keys[:, 1:] != keys[:, :-1], ((0, 0), (0, padding + 1))).reshape(size, -1, SEGMENT)
-        words = (rises.astype(jnp.uint32) << jnp.arange(SEGMENT, dtype=jnp.uint32)[None, None]).sum(
-            2, jnp.uint32
-        )
         axis = 1 if slots_last else 2
         rows = lax.dynamic_update_slice_in_dim(
             filled[0], jnp.moveaxis(order.reshape(rises.shape), 0, axis), start, axis
         )
-        return rows, lax.dynamic_update_slice_in_dim(filled[1], words.T, start, 1)
+        return rows, lax.dynamic_update_slice_in_dim(filled[1], pack_bits(rises)[..., 0].T, start, 1)
 
     shape = _layout((count + padding) // SEGMENT, lanes, slots_last)
     empty = jnp.zeros(shape, row_dtype(count)), jnp.zeros(((count + padding) // SEGMENT, lanes), jnp.uint32)

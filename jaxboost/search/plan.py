@@ -42,16 +42,6 @@ class Plan:
         """Whether XLA compiles a short loop body into one function, as it does on a CPU after JAX 0.10."""
         return self.serial and jax.__version_info__ >= (0, 11)
 
-    def gather_width(self, rows: int, channels: int) -> int:
-        """How many of a table's channels one gather should fetch.
-
-        XLA's CPU code fetches 8 as fast as 1, and other widths slowly. Padding to 8 pays for as long
-        as the table stays in the cache. A GPU thread fetches at most 4 with one load.
-        """
-        if not self.serial:
-            return min(channels, 4)
-        return 8 if rows <= 2**16 else min(channels, 8)
-
     @property
     def unroll(self) -> int:
         """Steps of a scan fused into one kernel."""

@@ -49,6 +49,19 @@ def count_below(ordered: Array, values: Array) -> Array:
     return found
 
 
+def class_masses(edge: Array, weight: Array) -> tuple[Array, Array]:
+    """Two masses from their difference and their sum, without the overflow of `weight + edge`."""
+    second = (weight >> 1) - (edge >> 1)
+    return weight - second, second
+
+
+def pack_bits(flags: Array) -> Array:
+    """Pack the last axis into 32-bit words, with flag `i` at bit `i % 32` of word `i // 32`."""
+    flags = jnp.pad(flags, [(0, 0)] * (flags.ndim - 1) + [(0, -flags.shape[-1] % 32)])
+    bits = flags.reshape(*flags.shape[:-1], -1, 32).astype(jnp.uint32)
+    return (bits << lax.broadcasted_iota(jnp.uint32, bits.shape, bits.ndim - 1)).sum(-1, dtype=jnp.uint32)
+
+
 class Swept(NamedTuple):
     """The state of a sweep in each of many independent lanes."""
 

@@ -1,0 +1,148 @@
+"""The pruned search on a CPU: bound every segment of sorted rows, and scan only those that can still win.
+
+Even with no signal in the labels, that is a few segments in a hundred.
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxboost.search.level import Objective
+from jaxboost.search.order import SEGMENT, Order
+from jaxboost.search.sums import (
+    UNCHECKED,
+    class_masses,
+    empty_sweep,
+    pack_bits,
+    sum_together,
+    sweep,
+    take,
+    tile_size,
+)
+
+_MIN_TILE_LANES = 64
+_SCANNED_TOGETHER = 64
+
+
+def sifted_gains(
+    objective: Objective, order: Order, table: Array, total: Array, tolerance: Array, is_open: Array
+) -> Array:
+    """The exact gain of each open lane that might win or tie, and less for others: `[problems, lanes]`."""
+    segments, (channels, problems) = len(order.cuts), total.shape
+    size = tile_size(order.lanes, max(order.plan.tile_sums // (segments * total.size), _MIN_TILE_LANES))
+    masses = (_Signed if objective.exclusive and total.shape == (2, 1) else _Padded)(table)
+
+    def search_tile(tile: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        gains, edges = state
+        first = jnp.minimum(tile * size, order.lanes - size).astype(jnp.uint32)
+        rows, cuts, searched = (
+            lax.dynamic_slice_in_dim(x, first, size, axis=1) for x in (order.rows, order.cuts, is_open)
+        )
+        edges, reached = _sum_to_edges(objective, masses.by_segment(rows), cuts, total, edges)
+        best = jnp.maximum(gains.max(1), jnp.where(searched, reached, -jnp.inf).max(1))
+        needed = (best - 2 * tolerance)[:, None]
+        bounds = objective.bound(edges[:, :-1], edges[:, 1:], total[:, None, :, None])
+        # Inside a run of equal values there is no cut, however well one would do.
+        alive = (cuts[:, None] != 0) & (bounds >= jnp.where(searched, needed, jnp.inf)[None])
+
+        def scan(places: Array, is_real: Array, gains: Array) -> Array:
+            segment, problem, lane = places // (problems * size), places // size % problems, places % size
+            members = take(order.rows, (segment, first + lane))
+            steps = masses.by_row(lax.optimization_barrier(members.T.ravel()).reshape(SEGMENT, -1), problem)
+            bits, whole = jnp.where(is_real, take(cuts, (segment, lane)), 0), take(total, np.s_[:, problem])
+
+            def score(item: tuple[Array, Array], _: Array, left: Array) -> Array:
+                return jnp.where((bits >> item[1]) & 1 == 1, objective.gain(left, whole), -jnp.inf)
+
+            start = empty_sweep(whole.shape, table.dtype)
+            start = start._replace(left=take(edges.reshape(channels, -1), np.s_[:, places]))
+            items = steps, np.arange(SEGMENT, dtype=np.uint32)
+            found = sweep(items, lambda item: item[0], score, start, order.plan).best
+            return gains.at[problem, first + lane].max(found, **UNCHECKED)
+
+        return _fold_set_bits(pack_bits(alive.ravel()), scan, gains), edges
+
+    # One array of edges serves every tile, as clearing a new one would cost as much as filling it.
+    edges = jnp.zeros((channels, segments + 1, problems, size), table.dtype)
+    start = jnp.full((problems, order.lanes), -jnp.inf, float), edges
+    return lax.fori_loop(0, -(-order.lanes // size), search_tile, start)[0]
+
+
+def _sum_to_edges(
+    objective: Objective, segment_sums: Callable[[Array], Array], cuts: Array, total: Array, edges: Array
+) -> tuple[Array, Array]:
+    """Fill `[channels, segments + 1, problems, lanes]` with the sums to the left of each segment's edge.
+
+    Also gives the `[problems, lanes]` best gains of the cuts that lie on an edge.
+    """
+
+    def advance(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        left = state[0] + segment_sums(i)
+        can_cut = lax.dynamic_index_in_dim(cuts, i) >> (SEGMENT - 1) == 1
+        best = jnp.maximum(state[1], jnp.where(can_cut, objective.gain(left, total[..., None]), -jnp.inf))
+        return left, best, lax.dynamic_update_index_in_dim(state[2], left, i + 1, 1)
+
+    start = *empty_sweep((*total.shape, cuts.shape[1]), total.dtype), edges
+    _, best, edges = lax.fori_loop(jnp.uint32(0), jnp.uint32(len(cuts)), advance, start)
+    return edges, best
+
+
+def _fold_set_bits(words: Array, add: Callable[[Array, Array, Array], Array], start: Array) -> Array:
+    """Fold `add(places, is_real, value)` over the places of the set bits in `words`, a batch at a time."""
+
+    def take_bit(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        word, bits, count, places = state
+        bit, is_empty = 31 - lax.clz(bits | 1), bits == 0
+        places = lax.dynamic_update_index_in_dim(places, word * 32 + bit, count, 0)
+        following = lax.dynamic_index_in_dim(words, word + 1, keepdims=False)
+        return word + is_empty, jnp.where(is_empty, following, bits ^ (1 << bit)), count + ~is_empty, places
+
+    def add_batch(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        word, bits, count, places = lax.while_loop(
+            lambda state: (state[0] < len(words)) & (state[2] < _SCANNED_TOGETHER),
+            take_bit,
+            (*state[:2], jnp.uint32(0), jnp.zeros(_SCANNED_TOGETHER, jnp.uint32)),
+        )
+        return word, bits, add(places, jnp.arange(_SCANNED_TOGETHER, dtype=count.dtype) < count, state[2])
+
+    return lax.while_loop(lambda state: state[0] < len(words), add_batch, (jnp.uint32(0), words[0], start))[2]
+
+
+class _Signed:
+    """Two classes in one problem, where one word holds a row's class as its sign and its mass as its size."""
+
+    def __init__(self, table: Array) -> None:
+        self._words = table[:, 0, 0] - table[:, 1, 0]
+
+    def by_segment(self, rows: Array) -> Callable[[Array], Array]:
+        """From `[segments, lanes, SEGMENT]` rows, a function to read a segment's sums."""
+        values = take(self._words, rows)
+        sums = sum_together((values, jnp.abs(values)), 2)
+        return lambda i: jnp.stack(class_masses(*(lax.dynamic_index_in_dim(x, i) for x in sums)))
+
+    def by_row(self, rows: Array, problem: Array) -> Array:
+        """From `[SEGMENT, k]` rows and their `[k]` problems, `[SEGMENT, channels, k]` masses."""
+        values = take(self._words, rows)
+        return jnp.stack([jnp.maximum(values, 0), jnp.maximum(-values, 0)], axis=1)
+
+
+class _Padded:
+    """Any table, padded to a width that XLA fetches as whole vectors. Other widths are twice as slow."""
+
+    def __init__(self, table: Array) -> None:
+        self._shape, entries = table.shape[1:], table[0].size
+        padding = -entries % (4 if entries <= 4 else 8)
+        self._words, self._entries = jnp.pad(table.reshape(len(table), -1), ((0, 0), (0, padding))), entries
+
+    def by_segment(self, rows: Array) -> Callable[[Array], Array]:
+        sums = sum_together(take(self._words, rows), 2)
+        return lambda i: (
+            lax.dynamic_index_in_dim(sums, i, 0, False).T[: self._entries].reshape(*self._shape, -1)
+        )
+
+    def by_row(self, rows: Array, problem: Array) -> Array:
+        channels, problems = self._shape
+        entry = np.arange(channels, dtype=np.uint32)[:, None] * problems + problem[None]
+        return take(self._words, (rows[:, None].astype(entry.dtype), entry[None]))
