@@ -12,7 +12,7 @@ from jaxboost.learners.nodes import Nodes
 from jaxboost.pytree import PyTree
 from jaxboost.search.data import Data
 from jaxboost.search.level import FEW_NODES, Deposit, FeatureDraw, Level, Objective, choose
-from jaxboost.search.sums import group_max, group_sum
+from jaxboost.search.sums import group_max, group_sum, look_up, stored
 from jaxboost.task import Task
 
 SHALLOW = FEW_NODES.bit_length()
@@ -84,8 +84,8 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
     # Each node's weight is spread over the whole integer range, so a light node loses no precision.
     budget = 2.0 ** (30 if weight.dtype == jnp.float32 else 52)
     weights = task.weights.reshape(len(place), -1)
-    units = jnp.maximum(jnp.round(weights / weight[own][:, None] * budget), 1)
-    units = jnp.where((weights > 0) & (node < width)[:, None], units, 0)
+    units = jnp.maximum(jnp.round(weights / look_up(weight, own)[:, None] * budget), 1)
+    units = stored(jnp.where((weights > 0) & (node < width)[:, None], units, 0))
     y, variance = task.y.reshape(weights.shape), None
     if task.num_classes is None:
         y = jnp.clip((y - low[own]) / jnp.where(span > 0, span, 1)[own][:, None], 0, 1)
@@ -115,12 +115,15 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
         weight=weight,
         cover=cover,
     )
-    level = choose(splits, level, _blank(width, data.words))
+    level = stored(choose(splits, level, _blank(width, data.words)))
     nodes = jax.tree.map(
         lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, growth.first, 0), growth.nodes, level
     )
-    moved = nodes.descend(growth.node[:1] if width == 1 else growth.node, data.cells)  # all start at the root
-    return _Growth(nodes, moved, growth.end, growth.end + made[-1], growth.depth + 1)
+    at = own if width > 1 else jnp.zeros(1, jnp.int32)  # all rows start at the root
+    child = look_up(level.child, at)
+    moved = child + ~level.goes_left(at, data.cells(look_up(level.feature, at)))
+    node = stored(jnp.where((place < width) & (child > 0), moved, growth.node))
+    return _Growth(nodes, node, growth.end, growth.end + made[-1], growth.depth + 1)
 
 
 def _target_ranges(task: Task, node: Array, width: int) -> tuple[Array, Array]:

@@ -12,6 +12,7 @@ from jaxboost.pytree import static
 from jaxboost.search.criteria import CRITERIA
 from jaxboost.search.data import Data
 from jaxboost.search.prepare import with_index
+from jaxboost.search.sums import look_up, stored
 from jaxboost.sources import Source
 from jaxboost.status import require_count
 from jaxboost.task import Task, Vote
@@ -69,7 +70,7 @@ class Tree(Learner):
             features=max(1, int(self.feature_fraction * features + 1e-9)),
         )
         nodes, leaf = grow(data, task, limits, key)
-        return nodes, vote(nodes.value, nodes.leaf_weight)[leaf]
+        return nodes, look_up(stored(vote(nodes.value, nodes.leaf_weight)), leaf)
 
     def votes(self, hypothesis: Nodes, source: Source, vote: Vote, per_class: bool) -> Array:
         table = vote(hypothesis.value, hypothesis.leaf_weight)

@@ -19,7 +19,7 @@ from jaxlib.mlir.dialects import arith, llvm, memref
 
 from jaxboost.search.criteria import Criterion, add_up
 from jaxboost.search.order import SEGMENT, Order
-from jaxboost.search.segments import class_masses
+from jaxboost.search.sums import class_masses
 
 _THREADS = 128
 _BLOCKS = 1056  # eight for each of an H100's multiprocessors

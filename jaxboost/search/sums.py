@@ -26,6 +26,21 @@ def take(table: Array, index: Any) -> Array:
     return table.at[index].get(**UNCHECKED)
 
 
+def stored(arrays: T) -> T:
+    """Compute `arrays` once. On a CPU, XLA would repeat their steps inside every operation that reads them."""
+    return lax.optimization_barrier(arrays) if default_plan().serial else arrays
+
+
+def look_up(table: Array, index: Array) -> Array:
+    """`table[index]`. A few numbers are chosen among in vector registers, which a gather cannot use."""
+    if table.ndim > 1 or len(table) > _MAX_MASKED_GROUPS:
+        return table[index]
+    found = jnp.broadcast_to(table[0], index.shape)
+    for i in range(1, len(table)):
+        found = jnp.where(index == i, table[i], found)
+    return found
+
+
 def sum_together(arrays: T, axis: int) -> T:
     """Sum a pytree of arrays of one shape in one pass. On a CPU, they are then never stored."""
     zeros = jax.tree.map(lambda array: np.zeros((), array.dtype), arrays)
