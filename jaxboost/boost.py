@@ -27,7 +27,7 @@ from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
 from jaxboost.sources import pad_rows
 from jaxboost.state import State
-from jaxboost.status import Status, require
+from jaxboost.status import Status, first_status, require
 
 _MAX_LOG_LOSS = 80.0
 _MAX_ALPHA_SUM = 1e25
@@ -144,7 +144,7 @@ def _start(
     kind: Kind,
 ) -> State:
     truth, status = encode(y, weights, classes, kind)
-    status = jnp.select([~data.valid, ~in_range], [int(Status.BAD_FEATURES), int(Status.BAD_SETTING)], status)
+    status = first_status({Status.BAD_FEATURES: ~data.valid, Status.BAD_SETTING: ~in_range}, status)
     if earlier is None:
         tally, rounds, error = rule.start(truth), jnp.int32(0), jnp.zeros((), float)
     else:
@@ -157,7 +157,7 @@ def _start(
         status = jnp.where(status == int(Status.COMPLETED), earlier.status_on_resuming(), status)
     distribution = rule.distribution(tally, truth)
     settings = rule, learner, sampler, key
-    return State(tally, distribution, rounds, status.astype(jnp.int32), error, truth, *settings, len(y), None)
+    return State(tally, distribution, rounds, status, error, truth, *settings, len(y), None)
 
 
 def step(state: State, data: Any) -> tuple[State, Info]:
@@ -202,18 +202,15 @@ def _boost_once(state: State, data: Data) -> tuple[State, Info]:
     spent = (state.last_error > rule.spent_error) & (tally.alpha_sum > NEGLIGIBLE)
     hopeless = verdict.useless & (spent | (not state.is_random))
     diverged = ~sound | (rule.log_loss(tally, distribution, truth) > _MAX_LOG_LOSS)
-    status = jnp.select(
-        [~running, sound & verdict.perfect, diverged, hopeless],
-        [state.status_code, int(Status.PERFECT), int(Status.DIVERGED), int(Status.NO_EDGE)],
-        int(Status.COMPLETED),
-    )
+    stops = {Status.PERFECT: sound & verdict.perfect, Status.DIVERGED: diverged, Status.NO_EDGE: hopeless}
+    status = jnp.where(running, first_status(stops), state.status_code)
     counts = running & ((alpha > 0) | (status == int(Status.COMPLETED)))
     bound = jnp.exp(jnp.minimum(rule.log_bound(tally, distribution, truth), _MAX_LOG_LOSS))
     after = state.replace(
         tally=tally,
         distribution=distribution,
         rounds_used=state.rounds_used + counts,
-        status_code=status.astype(jnp.int32),
+        status_code=status,
         last_error=jnp.where(counts, verdict.error, state.last_error),
     )
     info = Info(jnp.where(sound, verdict.error, 1), alpha, truth.error(tally.scores), bound, hypothesis)

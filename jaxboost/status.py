@@ -4,6 +4,7 @@ import enum
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxboost.pytree import is_traced
 
@@ -42,6 +43,13 @@ _ADVICE = {
     Status.BAD_WEIGHTS: "weights must be finite, not negative, and not all zero.",
     Status.BAD_SETTING: "A number in the rule, learner or sampler is out of range.",
 }
+
+
+def first_status(conditions: dict[Status, Any], otherwise: Any = Status.COMPLETED.value) -> Array:
+    """The code of the first status whose condition holds."""
+    for status, holds in reversed(conditions.items()):
+        otherwise = jnp.where(holds, status.value, otherwise)
+    return jnp.asarray(otherwise, jnp.int32)
 
 
 def is_usable(status: Any) -> Any:

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxboost.inputs.columns import is_missing
 from jaxboost.pytree import PyTree, is_traced, static
-from jaxboost.status import Status, require, require_count
+from jaxboost.status import Status, first_status, require, require_count
 
 Kind = Literal["classes", "multilabel", "regression"]
 
@@ -237,9 +237,9 @@ def encode(y: Array, weights: Array, classes: Array, kind: Kind) -> tuple[Truth,
         else:
             present = jnp.zeros(max(len(classes), 2), bool).at[codes].max(weights > 0)
     weighable = ((weights >= 0) & jnp.isfinite(weights)).all() & (weights > 0).any()
-    status = jnp.select([~known, ~weighable], [int(Status.BAD_LABELS), int(Status.BAD_WEIGHTS)], 0)
+    status = first_status({Status.BAD_LABELS: ~known, Status.BAD_WEIGHTS: ~weighable})
     # Harmless stand-ins keep NaN out of the search, and out of the other runs of a batch.
     truth = Truth.of(
         jnp.where(known, codes, 0), jnp.where(weighable, weights, 1), Labels(classes, present, kind)
     )
-    return truth, status.astype(jnp.int32)
+    return truth, status

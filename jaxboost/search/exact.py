@@ -20,7 +20,7 @@ from jaxboost.search.level import Candidate, Level, Objective, first_best
 from jaxboost.search.order import Order
 from jaxboost.search.piles import piled_gains
 from jaxboost.search.sift import sifted_gains
-from jaxboost.search.sums import sum_together
+from jaxboost.search.sums import in_row_major, sum_together
 
 
 class Cut(Candidate):
@@ -72,9 +72,8 @@ def _batchable_search(objective: Objective) -> Callable[..., Cut]:
 def _search(
     objective: Objective, order: Order, table: Array, allowed: Array | None, variance: Array | None
 ) -> Cut:
-    total = table.sum(0, dtype=table.dtype)
-    if total.shape == (2, 1):  # a reduction down so narrow a table is slow on a GPU
-        total = jnp.stack([table[:, channel].sum(0, dtype=table.dtype) for channel in range(2)])
+    table = in_row_major(table) if order.plan.serial else table
+    total = _total(table)
     tolerance = objective.tolerance(total, variance)
     is_open = (tolerance > 0)[:, None]  # in a pure node, every cut would tie
     is_open = jnp.broadcast_to(is_open, (len(is_open), order.lanes)) if allowed is None else is_open & allowed
@@ -90,8 +89,8 @@ def _search(
     problems = jnp.arange(len(lane))
     left, whole = weight[position, problems], objective.weight(total)
     # Rows of other nodes, and absent ones, add no weight. Step over them.
-    lighter = [(weight < limit[None]).astype(jnp.int32) for limit in (left, left + 1, whole)]
-    low, high, last = sum_together(lighter, 0)
+    lighter = weight[:, None] < jnp.stack([left, left + 1, whole])[None]
+    low, high, last = lighter.sum(0, dtype=jnp.int32)
     return Cut(
         gain=gains[problems, lane],
         tolerance=tolerance,
@@ -101,3 +100,10 @@ def _search(
         last=rows[last, problems],
         heavier_left=left >= whole - left,
     )
+
+
+def _total(table: Array) -> Array:
+    """The sum over the rows. An ordinary reduction down a very narrow table is slow."""
+    if table.shape[1:] != (2, 1):
+        return table.sum(0, dtype=table.dtype)
+    return jnp.stack(sum_together([table[:, 0], table[:, 1]], 0))

@@ -15,6 +15,7 @@ from jaxboost.search.sums import (
     UNCHECKED,
     class_masses,
     empty_sweep,
+    in_row_major,
     pack_bits,
     sum_together,
     sweep,
@@ -50,7 +51,7 @@ def sifted_gains(
         def scan(places: Array, is_real: Array, gains: Array) -> Array:
             segment, problem, lane = places // (problems * size), places // size % problems, places % size
             members = take(order.rows, (segment, first + lane))
-            steps = masses.by_row(lax.optimization_barrier(members.T.ravel()).reshape(SEGMENT, -1), problem)
+            steps = masses.by_row(in_row_major(members.T), problem)
             bits, whole = jnp.where(is_real, take(cuts, (segment, lane)), 0), take(total, np.s_[:, problem])
 
             def score(item: tuple[Array, Array], _: Array, left: Array) -> Array:

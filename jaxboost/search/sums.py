@@ -27,8 +27,13 @@ def take(table: Array, index: Any) -> Array:
 
 
 def stored(arrays: T) -> T:
-    """Compute `arrays` once. On a CPU, XLA would repeat their steps inside every operation that reads them."""
+    """Compute `arrays` once. On a CPU, XLA would repeat their steps in every operation that reads them."""
     return lax.optimization_barrier(arrays) if default_plan().serial else arrays
+
+
+def in_row_major(array: Array) -> Array:
+    """Store `array` with its last axis innermost, whatever the layout that it was made in."""
+    return lax.optimization_barrier(array.ravel()).reshape(array.shape)
 
 
 def look_up(table: Array, index: Array) -> Array:
@@ -110,9 +115,8 @@ def sweep(
         step = fetch(item)
         after = jax.tree.map(lax.add, swept.left, step)
         # Given the old sums, XLA would have to keep them beside the new ones.
-        return Swept(
-            after, jnp.maximum(swept.best, score(item, jax.tree.map(lax.sub, after, step), after))
-        ), None
+        found = score(item, jax.tree.map(lax.sub, after, step), after)
+        return Swept(after, jnp.where(found > swept.best, found, swept.best)), None  # `maximum` looks for NaN
 
     return lax.scan(advance, start, items, unroll=plan.unroll)[0]
 
