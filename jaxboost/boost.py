@@ -1,12 +1,13 @@
 """One round of boosting, and the only loop over rounds."""
 
 import functools
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxboost.inputs.labels import (
     Kind,
@@ -48,6 +49,22 @@ def init(
     """The state before the first round, or after the last of `resume`. The arguments are those of `fit`."""
     rule, learner, sampler = settings_of(rule, learner, sampler, resume)
     data = learner.prepare(data)
+    start, weights = starter(data, y, weights, rule, learner, sampler, key, num_classes, resume)
+    return start(weights, data.anonymous()).replace(rows=data.rows, schema=data.schema)
+
+
+def starter(
+    data: Data,
+    y: Any,
+    weights: Any,
+    rule: Rule,
+    learner: Learner,
+    sampler: Sampler | None,
+    key: Any,
+    num_classes: int | None,
+    resume: Model | None,
+) -> tuple[Partial, Any]:
+    """Check the input. Gives the function from weights and data to a first state, and the padded weights."""
     regression = "regression" in rule.kinds
     given, y, weights = y, read_y(y, data.rows, regression), read_weights(weights, data.rows)
     if regression:
@@ -69,12 +86,11 @@ def init(
     in_range = rule.check() & learner.check() & (sampler is None or sampler.check())
 
     padded = data.source.shape[0]
-    inputs = pad_rows(y, padded), pad_rows(weights, padded, "constant"), classes
     settings = rule.as_arrays(), learner.as_arrays(), sampler and sampler.as_arrays()
     key = _key_data(0 if key is None else key) if resume is None or key is not None else resume.key
     earlier = None if resume is None else resume.anonymous()
-    state = _start(*inputs, *settings, key, in_range, data.anonymous(), earlier, kind)
-    return state.replace(rows=data.rows, schema=data.schema)
+    start = Partial(_STARTS[kind], pad_rows(y, padded), classes, *settings, key, in_range, earlier)
+    return start, pad_rows(weights, padded, "constant")
 
 
 def settings_of(
@@ -129,19 +145,18 @@ def _key_data(key: Any) -> Any:
     return key
 
 
-@functools.partial(jax.jit, static_argnames="kind")
 def _start(
+    kind: Kind,
     y: Array,
-    weights: Array,
     classes: Array,
     rule: Rule,
     learner: Learner,
     sampler: Sampler | None,
     key: Array,
     in_range: Array,
-    data: Data,
     earlier: Model | None,
-    kind: Kind,
+    weights: Array,
+    data: Data,
 ) -> State:
     truth, status = encode(y, weights, classes, kind)
     status = first_status({Status.BAD_FEATURES: ~data.valid, Status.BAD_SETTING: ~in_range}, status)
@@ -158,6 +173,9 @@ def _start(
     distribution = rule.distribution(tally, truth)
     settings = rule, learner, sampler, key
     return State(tally, distribution, rounds, status, error, truth, *settings, len(y), None)
+
+
+_STARTS = {kind: jax.jit(functools.partial(_start, kind)) for kind in get_args(Kind)}
 
 
 def step(state: State, data: Any) -> tuple[State, Info]:
@@ -223,20 +241,26 @@ def round_shapes(state: State, data: Data) -> Info:
 
 
 @functools.partial(jax.jit, static_argnames="length")
-def run_rounds(state: State, data: Data, length: int, count: Array | None = None) -> tuple[State, Info]:
+def run_rounds(
+    state: State, data: Data, length: int, count: Array | None = None, watch: Partial | None = None
+) -> tuple[State, Any]:
     """Scan over `length` rounds, for an anonymous state and data.
 
-    With a `count`, rounds past it or past a stop are skipped, so one program serves any number of
-    rounds. That is for concrete fits only: under `vmap`, a branch would copy the data for each run.
+    Args:
+        count: skip the rounds past this number or past a stop, so that one program serves any number.
+            That is for concrete fits only: under `vmap`, a branch would copy the data for each run.
+        watch: a function of the state after each round, to be recorded in place of the round's `Info`.
     """
 
     def skip() -> Info:
         return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), round_shapes(state, data))
 
-    def one(carry: State, i: Array) -> tuple[State, Info]:
+    def one(carry: State, i: Array) -> tuple[State, Any]:
         if count is None:
-            return _round(carry, data)
-        wanted = (i < count) & (carry.status_code == int(Status.COMPLETED))
-        return lax.cond(wanted, lambda: _round(carry, data), lambda: (carry, skip()))
+            after, info = _round(carry, data)
+        else:
+            wanted = (i < count) & (carry.status_code == int(Status.COMPLETED))
+            after, info = lax.cond(wanted, lambda: _round(carry, data), lambda: (carry, skip()))
+        return after, info if watch is None else watch(after)
 
     return lax.scan(one, state, jnp.arange(length))

@@ -1,6 +1,7 @@
 """Cross-validation as one batched fit."""
 
 import functools
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,22 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxboost import scoring
-from jaxboost.boost import init, round_shapes, run_rounds, settings_of
+from jaxboost.boost import round_shapes, run_rounds, settings_of, starter
 from jaxboost.fitting import MAX_ROUNDS
-from jaxboost.inputs.labels import encode, read_weights, read_y
+from jaxboost.inputs.labels import Truth, read_y
 from jaxboost.learners import Learner
 from jaxboost.model import Model
-from jaxboost.pytree import array_module, size_in_bytes
+from jaxboost.pytree import array_module, is_traced, size_in_bytes
+from jaxboost.records import join, on_host, take_rounds
 from jaxboost.rules import Rule
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
 from jaxboost.search.memory import memory_size
+from jaxboost.search.plan import default_plan
+from jaxboost.search.sharded import ShardedData
 from jaxboost.search.sums import tile_size
 from jaxboost.sources import pad_rows
 from jaxboost.state import State
-from jaxboost.status import require, require_count
+from jaxboost.status import Status, is_usable, require, require_count
+from jaxboost.threads import in_threads, thread_count
 
 
 def cross_validate(
@@ -55,69 +61,84 @@ def cross_validate(
     require_count("rounds", rounds, 1, MAX_ROUNDS)
     rule, learner, sampler = settings_of(rule, learner, sampler, None)
     data = learner.prepare(X)
-    weights = read_weights(weights, data.rows)
-    state = init(
-        data,
-        y,
-        rule=rule,
-        learner=learner,
-        sampler=sampler,
-        weights=weights,
-        key=key,
-        num_classes=num_classes,
-    )
+    start, weights = starter(data, y, weights, rule, learner, sampler, key, num_classes, None)
     require(not hasattr(folds, "split"), "folds must be (train, test) pairs. Pass splitter.split(X, y).")
     require(isinstance(folds, Iterable), "folds must be (train, test) pairs, such as KFold(5).split(X).")
     masks = [
-        [_fold_weights(part, weights, i) for part in (train, test)] for i, (train, test) in enumerate(folds)
+        [_fold_weights(part, weights, data.rows, i) for part in (train, test)]
+        for i, (train, test) in enumerate(folds)
     ]
     require(len(masks) > 0, "folds is empty. An iterator such as splitter.split(X) can be read only once.")
 
     if folds_at_once is None:
-        folds_at_once = max(1, memory_size() // (4 * _bytes_per_fold(state, data, rounds)))
+        folds_at_once = max(1, memory_size() // (4 * _bytes_per_fold(start, weights, data, rounds)))
     require_count("folds_at_once", folds_at_once, 1)
-    size, xp, padded = tile_size(len(masks), folds_at_once), array_module(masks), data.source.shape[0]
-    count = len(masks)
-    masks += masks[-1:] * (-count % size)  # equal batches share one program
-    stacked = xp.stack([xp.stack([pad_rows(part, padded, "constant") for part in pair]) for pair in masks])
-    y = pad_rows(read_y(y, data.rows, "regression" in rule.kinds), padded)
-    parts = [
-        _score_folds(state.anonymous(), data.anonymous(), y, stacked[start : start + size], rounds)
-        for start in range(0, len(masks), size)
-    ]
-    return jnp.asarray(array_module(parts).concatenate(parts)[:count])
+
+    y = pad_rows(read_y(y, data.rows, "regression" in rule.kinds), len(weights))
+    scores, status = _in_batches((start, data.anonymous(), y), masks, rounds, folds_at_once)
+    if not is_traced(status) and len(diverged := np.flatnonzero(status == Status.DIVERGED)):
+        message = f"Folds {diverged.tolist()} ended with DIVERGED. {Status.DIVERGED.advice}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return jnp.asarray(scores)
 
 
-def _fold_weights(rows: Any, weights: Any, fold: int) -> Any:
-    """The sample weights times the number of times that each row is listed."""
-    rows = np.asarray(rows)
-    if rows.dtype == bool and rows.shape == weights.shape:
-        rows = np.flatnonzero(rows)
-    in_range = rows.ndim == 1 and rows.dtype.kind in "iu" and ((rows >= 0) & (rows < len(weights))).all()
+def _in_batches(shared: tuple[Partial, Data, Any], masks: list[Any], rounds: int, at_once: int) -> Any:
+    """`_score_folds` for `at_once` folds at a time. On a CPU, each core takes a batch of those."""
+    data, count, xp = shared[1], len(masks), array_module(shared, masks)
+    # Devices that exchange sums must all run their programs in one order.
+    threaded = xp is np and default_plan().serial and not isinstance(data, ShardedData)
+    threads = min(thread_count() if threaded else 1, at_once, count)
+    size = tile_size(count, min(at_once // threads, -(-count // threads)))
+    masks = masks + masks[-1:] * (-count % size)  # equal batches share one program
+    batches = [xp.asarray(masks[first : first + size]) for first in range(0, count, size)]
+    score = functools.partial(_score_folds, *shared, rounds=rounds)
+    if threads > 1:
+        score = functools.partial(_score_folds.lower(*shared, batches[0], rounds=rounds).compile(), *shared)
+    parts = in_threads(lambda batch: on_host(score(batch)), batches, threads)
+    return take_rounds(join(parts), slice(count))
+
+
+def _fold_weights(listed: Any, weights: Any, rows: int, fold: int) -> Any:
+    """The sample weights, which may be padded past `rows`, times the number of times that each is listed."""
+    listed = np.asarray(listed)
+    if listed.dtype == bool and listed.shape == (rows,):
+        listed = np.flatnonzero(listed)
+    in_range = listed.ndim == 1 and listed.dtype.kind in "iu" and ((listed >= 0) & (listed < rows)).all()
     require(
-        rows.size > 0 and bool(in_range),
-        f"Each part of fold {fold} must list rows, from 0 to {len(weights) - 1}.",
+        listed.size > 0 and bool(in_range), f"Each part of fold {fold} must list rows, from 0 to {rows - 1}."
     )
-    result = weights * np.bincount(rows, minlength=len(weights)).astype(weights.dtype)
+    result = weights * np.bincount(listed, minlength=len(weights)).astype(weights.dtype)
     require(result.max() > 0, f"A part of fold {fold} has only rows of weight zero.")
     return result
 
 
-def _bytes_per_fold(state: State, data: Data, rounds: int) -> int:
+def _bytes_per_fold(start: Partial, weights: Any, data: Data, rounds: int) -> int:
     """A generous estimate: the records of all rounds, and a few dozen temporary copies of the scores."""
-    records = rounds * size_in_bytes(round_shapes(state.anonymous(), data.anonymous()))
+    state = jax.eval_shape(start, weights, data.anonymous())
+    records = rounds * size_in_bytes(round_shapes(state, data.anonymous()))
     copies = 64 + (8 * rounds if state.truth.labels.kind == "regression" else 0)
     search = 256 * data.shape[1] * state.truth.labels.outputs  # running sums for each feature, class and node
     return 2 * records + search + 4 * copies * state.tally.scores.size
 
 
 @functools.partial(jax.jit, static_argnames="rounds")
-def _score_folds(start: State, data: Data, y: Array, masks: Array, rounds: int) -> Array:
-    def score(train: Array, test: Array) -> Array:
-        truth = encode(y, train, start.truth.labels.classes, start.truth.labels.kind)[0]
-        tally = start.rule.start(truth)
-        state = start.replace(truth=truth, tally=tally, distribution=start.rule.distribution(tally, truth))
-        model = Model.from_steps(*run_rounds(state, data, rounds))
-        return 1 - model.apply(scoring.staged_error, data.source, y, test)
+def _score_folds(start: Partial, data: Data, y: Array, masks: Array, rounds: int) -> tuple[Array, Array]:
+    """From `[folds, 2, rows]` training and test weights, `[folds, rounds]` scores and `[folds]` statuses."""
+
+    def score(train: Array, test: Array) -> tuple[Array, Array]:
+        state = start(train, data)
+        labels = state.truth.labels
+        if labels.kind == "regression":  # a median is no running sum, so it needs the hypotheses
+            state, infos = run_rounds(state, data, rounds)
+            errors = Model.from_steps(state, infos).apply(scoring.staged_error, data.source, y, test)
+        else:
+            held_out = Truth.of(state.truth.y, test, labels)
+            state, errors = run_rounds(state, data, rounds, watch=Partial(_error_on, held_out))
+        valid = is_usable(state.status_code) & (test >= 0).all()
+        return jnp.where(valid, 1 - errors, jnp.nan), state.status_code
 
     return jax.vmap(score)(masks[:, 0], masks[:, 1])
+
+
+def _error_on(truth: Truth, state: State) -> Array:
+    return truth.error(state.tally.scores)

@@ -1,5 +1,7 @@
 """Scans that try every cut of a lane, on a `[rows + 1, channels, problems]` table of masses."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,11 +12,10 @@ from jax import Array, lax
 from jaxboost.search.criteria import Sums, add_up
 from jaxboost.search.level import Objective
 from jaxboost.search.order import SEGMENT, Order
-from jaxboost.search.plan import Plan
-from jaxboost.search.sums import empty_sweep, in_row_major, running_sum, sweep, take
+from jaxboost.search.sums import Swept, empty_sweep, in_row_major, running_sum, sweep, take
 
 _VECTOR = 8
-_LEAST_LOOP = 56  # LLVM unrolls a shorter loop before it can vectorise it, and that takes twice as long
+_LEAST_LOOP = 64  # LLVM unrolls a shorter loop before it can vectorise it, and that takes twice as long
 
 
 def scan_lanes(
@@ -30,49 +31,84 @@ def scan_lanes(
 
 
 def scan_all(objective: Objective, order: Order, table: Array, total: Array) -> Array:
-    """The best gain of every lane, `[problems, lanes]`, with all lanes advancing side by side.
+    """The best gain of every lane, `[problems, lanes]`, with all lanes advancing side by side."""
+    if not order.plan.serial:
+        return _in_parts(objective, order, table, total)
+    scan = _across_lanes if total.shape[1] < _VECTOR else _across_problems
+    return scan(objective, order, table, total)[: total.shape[1], : order.lanes]
 
-    The running sums are `[channels, outer, parts, lanes, inner]`. The problems lie on one of the
-    two ends, and on an idle accelerator each segment is a part with its own running sum.
-    """
-    plan, (channels, problems) = order.plan, total.shape
-    outer, lanes, inner = _layout(plan, problems, order.lanes)
-    parts = 1 if plan.serial or lanes * problems > 2**17 else len(order.cuts)
-    length = min(len(table) - 1, order.positions // parts)
-    rows, cuts = (
-        _padded(x, lanes).reshape(parts, -1, lanes).swapaxes(0, 1) for x in (order.rows, order.cuts)
+
+def _across_lanes(objective: Objective, order: Order, table: Array, total: Array) -> Array:
+    """For a CPU and few problems: neighbouring lanes fill its vectors."""
+    lanes = order.lanes + -order.lanes % _VECTOR
+    rows, cuts = (_padded(x, lanes).reshape(-1, lanes) for x in (order.rows, order.cuts))
+    weights = in_row_major(jnp.moveaxis(table, 0, 2))
+
+    def gain(left: Array, can_cut: Array) -> Array:
+        return jnp.where(can_cut[None], objective.gain(left, total[..., None]), -jnp.inf)
+
+    start = empty_sweep((*total.shape, lanes), table.dtype)
+    return _sweep_rows(
+        rows[: len(table) - 1], cuts, lambda at: take(weights, np.s_[..., at]), gain, start, order
     )
-    total = _padded(total, outer * inner).reshape(channels, outer, 1, 1, inner)
-    table = jnp.moveaxis(_padded(table, outer * inner).reshape(len(table), channels, outer, inner), 0, 2)
-    signed = objective.exclusive and objective.is_pair and not plan.serial
-    # Left alone, XLA keeps a batch's own layout, in which neighbouring problems lie far apart.
-    weights = in_row_major(table[0] - table[1] if signed else table)
 
-    def fetch(item: tuple[Array, Any]) -> Sums:
-        values = take(weights, np.s_[..., item[0], :])
+
+def _across_problems(objective: Objective, order: Order, table: Array, total: Array) -> Array:
+    """For a CPU and many problems: those fill its vectors, and one gather fetches a row for them all."""
+    channels, problems = len(total), total.shape[1] + -total.shape[1] % _VECTOR
+    if _LEAST_LOOP / 2 <= channels * problems < _LEAST_LOOP:
+        problems = -(-_LEAST_LOOP // (channels * _VECTOR)) * _VECTOR
+    weights, total = in_row_major(_padded(table, problems).reshape(len(table), -1)), _padded(total, problems)
+
+    def gain(left: Array, can_cut: Array) -> Array:
+        left = left.reshape(order.lanes, channels, problems).swapaxes(0, 1)
+        return jnp.where(can_cut[:, None], objective.gain(left, total[:, None]), -jnp.inf)
+
+    start = empty_sweep((channels, order.lanes, problems), table.dtype)
+    start = start._replace(left=start.left.reshape(order.lanes, -1))
+    rows = order.rows.reshape(-1, order.lanes)[: len(table) - 1]
+    return _sweep_rows(rows, order.cuts, functools.partial(take, weights), gain, start, order).T
+
+
+def _in_parts(objective: Objective, order: Order, table: Array, total: Array) -> Array:
+    """For an accelerator. If it would be idle, each segment is a part with its own running sum."""
+    problems = total.shape[1]
+    parts = 1 if order.lanes * problems > 2**17 else len(order.cuts)
+    rows, cuts = (x.reshape(parts, -1, order.lanes).swapaxes(0, 1) for x in (order.rows, order.cuts))
+    rows, signed = rows[: len(table) - 1], objective.exclusive and objective.is_pair
+    # Left alone, XLA keeps a batch's own layout, in which neighbouring problems lie far apart.
+    weights = in_row_major(table[:, 0] - table[:, 1] if signed else jnp.moveaxis(table, 1, 0))
+
+    def fetch(at: Array) -> Sums:
+        values = take(weights, np.s_[..., at, :])
         return (jnp.maximum(values, 0), jnp.maximum(-values, 0)) if signed else values
 
-    def score(item: tuple[Array, Array], _: Sums, left: Sums) -> Array:
-        can_cut = (take(cuts, item[1] // SEGMENT) >> (item[1] % SEGMENT)) & 1
-        return jnp.where(can_cut[None, ..., None] == 1, objective.gain(left, total), -jnp.inf)
+    def gain(left: Sums, can_cut: Array) -> Array:
+        return jnp.where(can_cut[..., None], objective.gain(left, total[:, None, None]), -jnp.inf)
 
-    start = empty_sweep((channels, outer, parts, lanes, inner), table.dtype, apart=signed)
+    start = empty_sweep((len(total), parts, order.lanes, problems), table.dtype, apart=signed)
     if parts > 1:
-        sums = jax.tree.map(lambda *steps: add_up(steps), *(fetch((rows[i], i)) for i in range(length)))
+        sums = jax.tree.map(lambda *steps: add_up(steps), *(fetch(rows[i]) for i in range(len(rows))))
         start = start._replace(left=jax.tree.map(lambda x: jnp.cumsum(x, axis=-3, dtype=x.dtype) - x, sums))
         rows = lax.optimization_barrier((rows, start))[0]  # or every gathered value is stored for reuse
-    best = sweep((rows[:length], np.arange(length, dtype=np.uint32)), fetch, score, start, plan).best
-    return best.max(1).swapaxes(1, 2).reshape(-1, lanes)[:problems, : order.lanes]
+    return _sweep_rows(rows, cuts, fetch, gain, start, order).max(0).T
 
 
-def _layout(plan: Plan, problems: int, lanes: int) -> tuple[int, int, int]:
-    """The `outer`, `lanes` and `inner` sizes. On a CPU, the last that is above 1 fills whole vectors."""
-    if not plan.serial:
-        return 1, lanes, problems
-    if problems < _VECTOR:
-        return problems, lanes + -lanes % _VECTOR, 1
-    inner = problems + -problems % _VECTOR
-    return 1, lanes, inner if 2 * inner < _LEAST_LOOP else max(inner, _LEAST_LOOP)
+def _sweep_rows(
+    rows: Array,
+    cuts: Array,
+    fetch: Callable[[Array], Sums],
+    gain: Callable[[Any, Array], Array],
+    start: Swept,
+    order: Order,
+) -> Array:
+    """The best `gain(sums so far, whether a cut may follow)` along the first axis of `rows`."""
+
+    def score(item: tuple[Array, Array], _: Sums, left: Sums) -> Array:
+        return gain(left, (take(cuts, item[1] // SEGMENT) >> (item[1] % SEGMENT)) & 1 == 1)
+
+    items = rows, np.arange(len(rows), dtype=np.uint32)
+    return sweep(items, lambda item: fetch(item[0]), score, start, order.plan).best
 
 
 def _padded(array: Array, size: int) -> Array:

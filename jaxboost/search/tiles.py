@@ -1,8 +1,6 @@
 """Reading a source a tile of columns at a time, on the host or on the device."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import jax
@@ -13,8 +11,7 @@ from jax import Array
 from jaxboost.pytree import PyTree, is_traced
 from jaxboost.search.plan import Plan
 from jaxboost.sources import ALIGNMENT, Source
-
-_MAX_THREADS = 16
+from jaxboost.threads import in_threads, thread_count
 
 
 class Columns(PyTree):
@@ -68,17 +65,8 @@ def _most_distinct_on_device(columns: Columns, features: Array) -> Array:
 def for_each_tile(work: Callable[[slice], None], length: int, size: int, in_parallel: bool = True) -> None:
     """Call `work` on tiles of equal size that cover `length`, on all cores. The last tile overlaps."""
     tiles = [slice(min(start, length - size), min(start + size, length)) for start in range(0, length, size)]
-    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-
-    def in_thread(tile: slice) -> None:
-        with jax.enable_x64(x64):  # the setting may be local to the calling thread
-            work(tile)
-
-    # The first tile compiles whatever the others need.
-    for tile in tiles[:1] if in_parallel else tiles:
-        work(tile)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-        list(pool.map(in_thread, tiles[1:] if in_parallel else []))
+    work(tiles[0])  # it compiles whatever the others need
+    in_threads(work, tiles[1:], thread_count() if in_parallel else 1)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
