@@ -25,7 +25,6 @@ from jaxboost.stopping import Validation
 
 MAX_ROUNDS = 10_000_000
 
-_CHUNK_ROUNDS = 64
 _CHUNK_BYTES = 2**24
 _CHUNK_SECONDS = 0.5
 _MIN_TRIMMED_NODES = 256
@@ -133,7 +132,7 @@ class _Run:
         # Replaced whole, so that Ctrl-C cannot catch the state and the records out of step.
         self._reached: tuple[State, list[Info]] = start.anonymous(), []
         size = size_in_bytes(round_shapes(self.state, self._data))
-        self._length = max(1, min(_CHUNK_ROUNDS, _CHUNK_BYTES // size))
+        self._length = max(1, min(default_plan().chunk_rounds, _CHUNK_BYTES // size))
         self._count = _CHUNK_SECONDS * default_plan().cells_a_second / math.prod(data.shape)
 
     @property

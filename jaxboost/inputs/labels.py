@@ -231,7 +231,7 @@ def encode(y: Array, weights: Array, classes: Array, kind: Kind) -> tuple[Truth,
             classes.astype(float if y.dtype == bool else classes.dtype), y, method=method
         )
         codes = jnp.minimum(codes, len(classes) - 1).astype(jnp.int32)
-        known = (classes[codes] == y).all() & (y % 1 == 0).all()
+        known = ((classes[codes] == y) & (y % 1 == 0)).all()
         if kind == "multilabel":
             present = jnp.ones(y.shape[1], bool)
         else:

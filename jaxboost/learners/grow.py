@@ -42,7 +42,7 @@ def grow(data: Data, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Arr
     The splits have no gradient. The leaf values have one, in the weights and the targets.
     """
     rows = len(task.y)
-    capacity = min(2 ** min(limits.depth + 1, 32), 2 * rows) - 1
+    capacity = min(2 ** min(limits.depth + 1, 32), 2 * max(rows, 2)) - 1
     widest = min(2 ** min(limits.depth - 1, 32), rows)
     split = functools.partial(_split_level, data, jax.tree.map(lax.stop_gradient, task), limits, key)
     # A level is written as one block, so the arrays have room for it to overhang.
@@ -176,10 +176,16 @@ def _fill_leaves(nodes: Nodes, leaf: Array, task: Task) -> Nodes:
     """Give each leaf its weights and value, in floating point and with gradients."""
     size, rows, classes = len(nodes.child), len(leaf), task.num_classes
 
+    def sums(values: Array, within: Any = 0, groups: int = 1) -> Array:
+        """`[size, groups, k]` sums of `[rows, k]` values. A root that is a leaf borrows its left child's."""
+        found = group_sum(values, jnp.maximum(leaf - 1, 0) * groups + within, (size - 1) * groups)
+        found, is_split = found.reshape(size - 1, groups, -1), nodes.child[0] > 0
+        return jnp.concatenate([jnp.where(is_split, 0, found[:1]), jnp.where(is_split, found, 0)])
+
     def by_leaf(values: Array) -> tuple[Array, Array]:
         """The sums of `values`, and in the same pass those of the sample weights."""
-        sums = group_sum(jnp.column_stack([values.reshape(rows, -1), task.sample_weights]), leaf, size)
-        return sums[:, :-1].reshape(size, *values.shape[1:]), sums[:, -1]
+        found = sums(jnp.column_stack([values.reshape(rows, -1), task.sample_weights]))[:, 0]
+        return found[:, :-1].reshape(size, *values.shape[1:]), found[:, -1]
 
     if classes is None:
         weight, cover = by_leaf(task.weights)
@@ -189,10 +195,8 @@ def _fill_leaves(nodes: Nodes, leaf: Array, task: Task) -> Nodes:
         value = anchor + by_leaf(_ratio(task.weights, weight[leaf]) * (task.y - anchor[leaf]))[0]
     else:
         if task.y.ndim == 1:
-            masses = group_sum(task.weights[:, None], leaf * classes + task.y, size * classes).reshape(
-                size, -1
-            )
-            cover = group_sum(task.sample_weights[:, None], leaf, size)[:, 0]
+            masses = sums(task.weights[:, None], task.y, classes)[..., 0]
+            cover = sums(task.sample_weights[:, None])[:, 0, 0]
         else:
             masses, cover = by_leaf(task.weights[..., None] * jax.nn.one_hot(task.y, classes))
         weight = masses.sum(-1)

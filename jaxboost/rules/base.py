@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -152,5 +151,9 @@ def _magnitude(votes: Array, like: Array) -> Array:
 def heaviest_class(estimate: Array, labels: Labels) -> Array:
     """One-hot `[..., classes]`: the present class of the highest estimate, the first of any that tie."""
     estimate = jnp.where(jnp.broadcast_to(labels.present, estimate.shape), estimate, -jnp.inf)
-    tied = estimate >= estimate.max(-1, keepdims=True) - NEGLIGIBLE
-    return jnp.where(tied.any(-1, keepdims=True), jax.nn.one_hot(tied.argmax(-1), labels.outputs), jnp.nan)
+    classes = lax.broadcasted_iota(jnp.int32, estimate.shape, estimate.ndim - 1)
+    highest = estimate.max(-1, keepdims=True)
+    first = jnp.where(estimate >= highest - NEGLIGIBLE, classes, labels.outputs).min(-1, keepdims=True)
+    return jnp.where(
+        first < labels.outputs, (classes == first).astype(float), jnp.nan
+    )  # NaN ties with nothing

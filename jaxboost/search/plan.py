@@ -43,6 +43,11 @@ class Plan:
         return self.serial and jax.__version_info__ >= (0, 11)
 
     @property
+    def chunk_rounds(self) -> int:
+        """The most rounds of a concrete fit in one call. A round that is not wanted still costs a branch."""
+        return 256 if self.fuses_loops else 64
+
+    @property
     def unroll(self) -> int:
         """Steps of a scan fused into one kernel."""
         return 32 if not self.serial else 1 if self.fuses_loops else 2

@@ -144,11 +144,8 @@ def group_sum(values: Array, group: Array, groups: int) -> Array:
     rows, columns = values.shape
     if groups > _BLOCK:
         return _fixed_point_sum(values, group, groups)
-    if not default_plan().serial:
+    if not default_plan().serial or groups * columns <= _MAX_MASKED_GROUPS:
         return jnp.where(_members(group, groups)[:, None], values.T[None], 0).sum(2)
-    if groups * columns <= _MAX_MASKED_GROUPS:
-        masked = [jnp.where(group == i, values[:, j], 0).sum() for i in range(groups) for j in range(columns)]
-        return jnp.stack(masked).reshape(groups, columns)
     # A CPU scatters in order, and short runs of additions do not drift.
     block = jnp.arange(rows, dtype=group.dtype) // _BLOCK
     sums = jnp.zeros((-(-rows // _BLOCK) * (groups + 1), columns), values.dtype)
