@@ -13,6 +13,7 @@ from jaxboost.search.sums import UNCHECKED, running_sum, take, tile_size
 
 _STREAMS = 12  # XLA's CPU runtime shares out operations only when more than eight are ready
 _MAX_COPIES = 32
+_BY_ROW = lax.ScatterDimensionNumbers((1,), (0,), (0,))  # `x.at[i].add`, which would widen `i`
 
 MIN_KERNEL_ROWS = 2**12
 """With this many rows, one run is enough to fill a GPU."""
@@ -87,11 +88,18 @@ def _in_streams(codes: Array, offset: Array, amounts: Array, places: int, start:
     steps = -(-size // _STREAMS)
     stride = places + 16  # off a power of two, or the transpose that follows thrashes the cache
 
+    narrow = jnp.uint16 if steps * stride <= 2**16 else jnp.int32
+    offset = offset.astype(narrow)
+
     def add_columns(step: Array, sums: list[Array]) -> list[Array]:
         column = functools.partial(lax.dynamic_index_in_dim, codes, keepdims=False)
+        places = [
+            (step * stride).astype(narrow) + offset + column(start + i * steps + step)
+            for i in range(len(sums))
+        ]
         return [
-            total.at[step * stride + offset + column(start + stream * steps + step)].add(amounts, **UNCHECKED)
-            for stream, total in enumerate(sums)
+            lax.scatter_add(total, at[:, None], amounts, _BY_ROW, mode="promise_in_bounds")
+            for total, at in zip(sums, places, strict=True)
         ]
 
     blank = [jnp.zeros((steps * stride, amounts.shape[1]), amounts.dtype)] * -(-size // steps)

@@ -1,6 +1,7 @@
 """Gathers, running sums and per-node sums, each in the form that its platform runs fastest."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search.criteria import add_up
 from jaxboost.search.plan import Plan, default_plan
 
 T = TypeVar("T")
@@ -61,12 +63,19 @@ def running_sum(steps: Array, plan: Plan) -> Array:
 
 
 def count_below(ordered: Array, values: Array) -> Array:
-    """`jnp.searchsorted(ordered, values)`, capped at the last position. Its steps fuse into one pass."""
-    found, last = jnp.zeros(values.shape, jnp.int32), len(ordered) - 1
-    for bit in reversed(range(last.bit_length())):
-        probe = jnp.minimum(found + 2**bit, last)
-        found = jnp.where(take(ordered, probe - 1) < values, probe, found)
-    return found
+    """`jnp.searchsorted(ordered, values)` for `[rows]` values, capped at the last position.
+
+    On a CPU each step compares a value with a whole vector of keys, and is a pass over the values.
+    """
+    fan, last = 16 if default_plan().serial else 2, len(ordered) - 1
+    stride = next(fan**steps for steps in itertools.count() if fan ** (steps + 1) > last)
+    ordered = jnp.pad(ordered, (0, stride * fan - len(ordered)), "edge")
+    found = add_up(tuple((ordered[i * stride - 1] < values).astype(jnp.int32) for i in range(1, fan)))
+    while stride := stride // fan:
+        found, keys = stored(found), ordered[stride - 1 :: stride].reshape(-1, fan)
+        below = (take(keys, found) < values[:, None]).sum(1, dtype=jnp.int32)
+        found = found * fan + jnp.minimum(below, fan - 1)
+    return jnp.minimum(found, last)
 
 
 def class_masses(edge: Array, weight: Array) -> tuple[Array, Array]:
