@@ -8,7 +8,7 @@ from jaxboost import explain, export, plot, sklearn, vision
 
 # Members that serve the library itself.
 INTERNAL = {
-    "Model": {"anonymous", "apply", "ensemble", "infos", "map_scores", "read", "replay", "require_usable",
+    "Model": {"anonymous", "apply", "ensemble", "infos", "map_scores", "read", "replay", "require_usable", "scorer",
               "status_on_resuming", "with_rounds"},
     "Data": {"anonymous", "cells", "run", "split", "split_local", "words"},
     "Learner": {"prepare", "train", "votes"},

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _BLOCK_CELLS = 2**20
+_ROUNDS_A_PASS = 8
 
 
 def weighted_median(predictions: Array, alpha: Array) -> Array:
@@ -19,6 +20,33 @@ def weighted_median(predictions: Array, alpha: Array) -> Array:
         return values[order[(reached >= reached[-1] / 2).argmax()]]
 
     return lax.map(median, jnp.arange(predictions.shape[1]), batch_size=max(1, _BLOCK_CELLS // len(alpha)))
+
+
+def median_rounds(used: int) -> int:
+    """The rounds to pad to. A median cannot be taken in parts, so it is compiled for a few sizes."""
+    return max(1 << (used - 1).bit_length(), 32)
+
+
+def median_rank(ranks: Array, alpha: Array, bits: Array) -> Array:
+    """`[rows]`: the weighted median of whole numbers below `2**bits`, padded to `median_rounds`.
+
+    Each bit takes one comparison of every cell, in vector registers, which on a CPU is far less than a sort.
+    """
+    half = alpha.sum() / 2
+
+    def next_bit(i: Array, median: Array) -> Array:
+        trial = median + (1 << (bits - 1 - i)).astype(median.dtype)
+
+        def add_several(j: Array, below: Array) -> Array:
+            for k in range(_ROUNDS_A_PASS):
+                t = j * _ROUNDS_A_PASS + k
+                below += jnp.where(ranks[t] < trial, alpha[t], 0)
+            return below
+
+        below = lax.fori_loop(0, len(alpha) // _ROUNDS_A_PASS, add_several, jnp.zeros_like(trial, alpha.dtype))
+        return jnp.where(below < half, trial, median)
+
+    return lax.fori_loop(0, bits, next_bit, jnp.zeros_like(ranks[0]))
 
 
 def running_median(predictions: Array, alpha: Array, summary: Callable[[Array], Any]) -> Any:

@@ -258,14 +258,14 @@ class Model(Progress, PyTree):
         if is_traced(self, source) or self.batch_shape:
             return self.apply(scoring.finished(finish), source)
         with eagerly():
-            return scoring.in_chunks(self._chunks, source, finish)
+            return jax.device_put(self.scorer.map_scores(finish, source))
 
     @functools.cached_property
-    def _chunks(self) -> list[Ensemble]:
-        return scoring.split_rounds(self.ensemble, int(self.rounds_used))
+    def scorer(self) -> scoring.Scorer:
+        return scoring.Scorer(self.ensemble, int(self.rounds_used), self.schema.width)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_chunks"}
+        return {name: value for name, value in vars(self).items() if name != "scorer"}
 
     def _require_classifier(self, method: str) -> None:
         require(

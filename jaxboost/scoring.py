@@ -1,7 +1,7 @@
 """The compiled functions behind a model's methods. Each takes an ensemble and whether it is usable."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,10 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxboost.ensemble import Ensemble, by_columns
+from jaxboost.forest import Forest
 from jaxboost.inputs.labels import Truth, encode
 from jaxboost.learners import Tree
+from jaxboost.median import median_rounds
 from jaxboost.records import on_host, take_rounds
 from jaxboost.rules.base import Tally
+from jaxboost.search.plan import default_device
 from jaxboost.sources import Matrix, Source, with_rounded_rows
 from jaxboost.status import is_usable
 
@@ -47,36 +50,79 @@ def _marked(good: Array, result: Array) -> Array:
     return jnp.where(good, result, np.array(info.min or info.max, result.dtype))
 
 
-def split_rounds(ensemble: Ensemble, used: int) -> list[Ensemble]:
-    """The ensemble in chunks of one size, so that one compiled program serves any number of rounds."""
-    # A median cannot be taken in parts, so regression has one chunk, of one of a few sizes.
-    size = max(1 << (used - 1).bit_length(), 32) if ensemble.labels.kind == "regression" else _CHUNK
-    hypotheses, alpha = on_host((ensemble.hypotheses, ensemble.alpha))
-    if not len(alpha):
-        hypotheses, alpha = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), (hypotheses, alpha))
-    chunks = []
-    for start in range(0, max(used, 1), size):
-        index = np.arange(start, start + size)
-        part, weights = take_rounds((hypotheses, alpha), np.minimum(index, max(used - 1, 0)))
-        chunks.append(ensemble.replace(hypotheses=part, alpha=np.where(index < used, weights, 0)))
-    return jax.device_put(chunks)
+class Scorer:
+    """Scores concrete rows with one concrete model, in programs that serve any number of rounds."""
+
+    def __init__(self, ensemble: Ensemble, used: int, width: int) -> None:
+        self._ensemble, self._used, self._width = ensemble, used, width
+        self._finisher = ensemble.replace(hypotheses=None, alpha=None)
+
+    def map_scores(self, finish: Finish, source: Source) -> Array | np.ndarray:
+        """`finish` of the scores, on the host or on the device, whichever needs no copy."""
+
+        def finished(scores: Any) -> Any:
+            return scores if finish is as_they_are else _finish(finish, self._finisher, scores)
+
+        rows = source.shape[0]
+        if isinstance(self._ensemble.learner, Tree) and self._used and rows and _is_matrix_on_cpu(source):
+            return self._forest.map_scores(finished, np.asarray(source.host_view()))
+        source, scores = self._start(source)
+        for chunk in self._chunks:
+            scores = _add_scores(chunk, scores, source)
+        result = finished(scores)
+        return result if len(result) == rows else np.asarray(result)[:rows]
+
+    def stages(self, source: Source) -> Iterator[np.ndarray]:
+        """A classifier's scores after each round that it used. One chunk of rounds is in memory at a time."""
+        rows = source.shape[0]
+        source, scores = self._start(source)
+        for i, chunk in enumerate(self._chunks):
+            scores, stages = _running_scores(chunk, scores, source)
+            yield from np.asarray(stages)[: self._used - i * _CHUNK, :rows]
+
+    def _start(self, source: Source) -> tuple[Source, Any]:
+        """The source, padded and placed for reading once for each chunk, and its scores before any round."""
+        rows, features = source.shape
+        source = with_rounded_rows(source)
+        if len(self._chunks) > 1 and isinstance(source, Matrix):
+            reread = isinstance(self._ensemble.learner, Tree) and len(self._chunks) * _CHUNK >= features
+            source = by_columns(source) if reread and rows > 256 else jax.device_put(source)
+        return source, np.zeros((source.shape[0], *self._ensemble.labels.score_shape), jnp.result_type(float))
+
+    @functools.cached_property
+    def _forest(self) -> Forest:
+        return Forest(self._ensemble, self._used, self._width)
+
+    @functools.cached_property
+    def _chunks(self) -> list[Ensemble]:
+        """The ensemble in chunks of one size."""
+        ensemble, used = self._ensemble, self._used
+        size = median_rounds(used) if ensemble.labels.kind == "regression" else _CHUNK
+        rounds = on_host((ensemble.hypotheses, ensemble.alpha))
+        if not len(ensemble.alpha):
+            rounds = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), rounds)
+        chunks = []
+        for start in range(0, max(used, 1), size):
+            index = np.arange(start, start + size)
+            part, weights = take_rounds(rounds, np.minimum(index, max(used - 1, 0)))
+            chunks.append(ensemble.replace(hypotheses=part, alpha=np.where(index < used, weights, 0)))
+        return jax.device_put(chunks)
 
 
-def in_chunks(chunks: list[Ensemble], source: Source, finish: Finish) -> Array:
-    """`finish` of the scores of a concrete source, from `split_rounds`."""
-    rows, features = source.shape
-    source = with_rounded_rows(source)
-    if len(chunks) > 1 and isinstance(source, Matrix):
-        reread = isinstance(chunks[0].learner, Tree) and len(chunks) * _CHUNK >= features
-        source = by_columns(source) if reread and rows > 256 else jax.device_put(source)
-    scores = np.zeros((source.shape[0], *chunks[0].labels.score_shape), jnp.result_type(float))
-    for chunk in chunks:
-        scores = _add_scores(chunk, scores, source)
-    result = _finish(finish, chunks[0].replace(hypotheses=None), scores)
-    return result if len(result) == rows else jax.device_put(np.asarray(result)[:rows])
+def _is_matrix_on_cpu(source: Source) -> bool:
+    """Whether a source is a matrix in the host's memory, to be scored there."""
+    device = default_device()
+    if device.platform != "cpu" or not isinstance(source, Matrix):
+        return False
+    return not isinstance(source.values, jax.Array) or source.values.devices() == {device}
 
 
 _add_scores = jax.jit(Ensemble.add_scores)
+
+
+@jax.jit
+def _running_scores(chunk: Ensemble, scores: Array, source: Source) -> tuple[Array, Array]:
+    return chunk.scan(lambda total, alpha, votes: (total + alpha * votes,) * 2, scores, source)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,5 +1,6 @@
 """Where feature values come from: a stored matrix, or a recipe that computes them on demand."""
 
+import math
 from typing import Any, Literal
 
 import jax
@@ -170,6 +171,14 @@ class Sparse(Table):
         return jnp.where(
             (place < end) & (self.row_numbers[place] == rows), self.values[place].astype(float), 0
         )
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like `np.empty`, at an address where JAX's CPU back end can use it in place."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def first_rows(source: Source, rows: int) -> Source:

@@ -70,7 +70,12 @@ class Nodes(PyTree):
             lambda at: tree.child[at].any(), lambda at: tree.descend(at, source.cells), start
         )
 
-    def select(self, table: Array, source: Source, depth: int) -> Array:
+    def _sides(self, node: Array) -> tuple[Array, Array]:
+        """The left and the right child. A leaf stands for both of its own."""
+        child = self.child[node]
+        return jnp.where(child > 0, child, node), jnp.where(child > 0, child + 1, node)
+
+    def select(self, table: Array, source: Source, depth: int, root: Any = 0) -> Array:
         """`table[leaves(source)]` for a shallow tree, by testing every row at every node.
 
         Whole columns are compared in vector registers, which beats following pointers row by row.
@@ -80,8 +85,7 @@ class Nodes(PyTree):
             if not levels:
                 return table[node]
             left = self.goes_left(node, source.columns(self.feature[node][None])[0])
-            child = self.child[node]  # a leaf stands for both of its own children
-            sides = [below(jnp.where(child > 0, child + side, node), levels - 1) for side in (0, 1)]
-            return jnp.where(left, sides[0], sides[1])
+            if_left, if_right = (below(child, levels - 1) for child in self._sides(node))
+            return jnp.where(left, if_left, if_right)
 
-        return below(jnp.int32(0), depth)
+        return below(jnp.asarray(root, self.child.dtype), depth)

@@ -19,6 +19,7 @@ from jaxboost.inputs.tables import as_table
 from jaxboost.learners import Learner, Tree
 from jaxboost.model import Model
 from jaxboost.rules import Rule
+from jaxboost.scoring import as_they_are
 from jaxboost.search.prepare import prepare
 from jaxboost.sklearn.members import Members
 from jaxboost.sklearn.rows import Rows, hold_out, merged
@@ -164,6 +165,10 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
             has, was = ("has", "without") if model.schema.names is None else ("does not have valid", "with")
             warnings.warn(f"X {has} feature names, but {name} was fitted {was} feature names", stacklevel=2)
         return source
+
+    def _model_scores(self, X: Any) -> np.ndarray:
+        """`model_.decision_function` in float64, without the trip to the device that it ends with."""
+        return np.asarray(self._model.scorer.map_scores(as_they_are, self._read(X)), float)
 
     @property
     def _model(self) -> Model:

@@ -16,7 +16,6 @@ from jaxboost.inputs.schema import Encoded
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
-from jaxboost.sklearn.scores import final_scores, staged_scores
 from jaxboost.sklearn.translate import rate_of
 from jaxboost.status import require
 
@@ -191,11 +190,11 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         yield from map(self._probabilities, self._staged_scores(X))
 
     def _scores(self, X: Any) -> np.ndarray:
-        return final_scores(self._model, self._read(X)) / self._divisors[-1]
+        return self._model_scores(X) / self._divisors[-1]
 
     def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
-        stages = staged_scores(self._model, self._read(X))
-        return (scores / divisor for scores, divisor in zip(stages, self._divisors, strict=False))
+        stages = self._model.scorer.stages(self._read(X))
+        return (scores.astype(float) / divisor for scores, divisor in zip(stages, self._divisors, strict=False))
 
     @property
     def _divisors(self) -> np.ndarray:

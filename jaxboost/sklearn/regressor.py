@@ -13,7 +13,6 @@ from jaxboost.inputs.schema import Encoded
 from jaxboost.rules import R2, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
-from jaxboost.sklearn.scores import final_scores
 from jaxboost.sklearn.translate import rate_of
 
 _LEAST_RELATIVE_SPREAD = 2.0**-10
@@ -92,7 +91,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
 
     def predict(self, X: Any) -> np.ndarray:
         """`[rows]`: the weighted median of the weak learners' predictions."""
-        return self._decode(final_scores(self._model, self._read(X)))
+        return self._decode(self._model_scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """`predict` after each round."""
