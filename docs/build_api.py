@@ -8,8 +8,8 @@ from jaxboost import explain, export, plot, sklearn, vision
 
 # Members that serve the library itself.
 INTERNAL = {
-    "Model": {"anonymous", "apply", "ensemble", "infos", "map_scores", "read", "replay", "require_usable", "scorer",
-              "status_on_resuming", "with_rounds"},
+    "Model": {"anonymous", "apply", "ensemble", "infos", "map_scores", "read", "replay", "require_usable",
+              "scorer", "status_on_resuming", "with_rounds"},
     "Data": {"anonymous", "cells", "run", "split", "split_local", "words"},
     "Learner": {"prepare", "train", "votes"},
     "State": {"anonymous"},

@@ -5,7 +5,9 @@ for any source, device and transformation.
 """
 
 import functools
+import math
 import os
+import typing
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -16,22 +18,21 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost.ensemble import Ensemble
+from jaxboost.learners import Nodes, Tree
 from jaxboost.learners.grow import SHALLOW
-from jaxboost.learners.nodes import Nodes
 from jaxboost.median import median_rank, median_rounds
 from jaxboost.pytree import PyTree, static
 from jaxboost.records import on_host, take_rounds
-from jaxboost.search.plan import default_device
 from jaxboost.sources import Transposed, aligned_empty, pad_rows
 
 _GROVE_TREES = 1024
 _GROVE_NODES = 2**14
-_GROVE_VOTES = 2**19
+_GROVE_CELLS = 2**19  # of votes, or of words of categories
 _TREES_A_PASS = 8
 _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 16, 8192
 _BLOCK_COLUMN_CELLS = 2**22
-_BLOCK_TOTAL_CELLS = 2**18
-_MAX_THREADS = 8  # each holds the interpreter for part of its time
+_BLOCK_TOTAL_CELLS = 2**20
+_MAX_THREADS = 8  # each holds the interpreter's lock for part of its time
 
 
 class _Routes(Nodes):
@@ -40,8 +41,8 @@ class _Routes(Nodes):
     `feature` is a place among those columns. A leaf is its own left child, and sends every row there.
     """
 
-    def goes_left(self, node: Array, x: Array) -> Array:
-        return super().goes_left(node, x) if self.categories.size else x <= self.threshold[node]
+    def _number_goes_left(self, node: Array, x: Array) -> Array:
+        return x <= self.threshold[node]
 
     def _sides(self, node: Array) -> tuple[Array, Array]:
         return self.child[node], self.child[node] + 1  # no row goes right from a leaf
@@ -82,67 +83,89 @@ class Forest:
 
     def __init__(self, ensemble: Ensemble, used: int, width: int) -> None:
         trees, alpha = take_rounds(on_host((ensemble.hypotheses, ensemble.alpha)), slice(used))
-        self._score_shape = ensemble.labels.score_shape
-        outputs, tree_nodes = max(self._score_shape, default=1), trees.child.shape[1]
-        capacity = max(min(_GROVE_NODES, _GROVE_VOTES // outputs), tree_nodes + 1)
-        self._columns = 2 * max(min(width, _GROVE_TREES * (tree_nodes // 2), capacity // 2), 1)
+        self._used, self._score_shape = used, ensemble.labels.score_shape
+        outputs, (_, tree_nodes, words) = math.prod(self._score_shape), trees.categories.shape
+        room = min(_GROVE_TREES * tree_nodes, _GROVE_NODES, _GROVE_CELLS // max(outputs, words))
+        room = max(room, tree_nodes)
         sizes = np.where(trees.child[:, 0] > 0, trees.child.max(1) + 2, 1)
 
         self._ranked: np.ndarray | None = None  # for regression, the distinct predictions in order
         if ensemble.labels.kind == "regression":
-            self._ranked = np.unique(trees.value[np.arange(tree_nodes) < sizes[:, None]])
+            self._ranked = np.unique(trees.value[trees.child == 0])
             self._alpha = pad_rows(alpha, median_rounds(used), "constant")
             outputs = len(self._alpha)
+        self._columns = 2 * max(min(width, room // 2, _GROVE_TREES * (tree_nodes // 2)), 1)
         most = min(_MAX_BLOCK_ROWS, _BLOCK_COLUMN_CELLS // self._columns, _BLOCK_TOTAL_CELLS // outputs)
         self._block_rows = 1 << (max(most, _MIN_BLOCK_ROWS).bit_length() - 1)
+        self._parts = [
+            self._part(ensemble, take_rounds(trees, rounds), alpha[rounds], sizes[rounds], rounds.start, room)
+            for rounds in _runs(sizes, room)
+        ]
 
-        self._parts, voter = [], ensemble.replace(hypotheses=None, alpha=None)
-        for rounds in _runs(sizes, capacity - 1):
-            nodes, tree, roots = _joined(take_rounds(trees, rounds), sizes[rounds], capacity)
-            if self._ranked is None:
-                votes = np.asarray(_weighted_votes(voter, nodes.value, nodes.leaf_weight, alpha[rounds][tree]))
-                votes = np.concatenate([np.zeros_like(votes[:1]), votes[1:]])
-            else:
-                votes = np.searchsorted(self._ranked, nodes.value).astype(np.int32)
-            routes, features = _routes(nodes, votes)
-            grove = _Grove(
-                routes,
-                pad_rows(roots.astype(np.uint32), _GROVE_TREES, "constant"),
-                pad_rows(_depths(nodes.child, tree, roots), _GROVE_TREES, "constant"),
-                np.int32(rounds.start),
-                np.int32(len(roots)),
-                ensemble.learner.depth,  # type: ignore[attr-defined]
-            )
-            self._parts.append(_Part(jax.device_put(grove, default_device()), features))
+    def _part(
+        self, ensemble: Ensemble, trees: Any, alpha: np.ndarray, sizes: np.ndarray, first: int, room: int
+    ) -> _Part:
+        nodes, tree, roots = _joined(trees, sizes, room)
+        if self._ranked is None:
+            voter = ensemble.replace(hypotheses=None, alpha=None)
+            value = np.array(_weighted_votes(voter, nodes.value, nodes.leaf_weight, alpha[tree]))
+            value[0] = 0
+        else:
+            value = np.searchsorted(self._ranked, nodes.value).astype(np.int32)
+        routes, features = _routes(nodes, value)
+        grove = _Grove(
+            routes,
+            pad_rows(roots.astype(np.uint32), _GROVE_TREES, "constant"),
+            pad_rows(_depths(nodes.child, tree, roots), _GROVE_TREES, "constant"),
+            np.int32(first),
+            np.int32(len(roots)),
+            typing.cast(Tree, ensemble.learner).depth,
+        )
+        return _Part(jax.device_put(grove), features)
 
     def map_scores(self, finish: Callable[[Any], Any], X: np.ndarray) -> np.ndarray:
         """`finish` of the scores of a `[rows, features]` matrix that has rows, a padded block at a time."""
         rows = min(self._block_rows, max(1 << (len(X) - 1).bit_length(), _MIN_BLOCK_ROWS))
-        if len(X) <= rows:
-            return np.asarray(finish(self._scores(X, rows)))[: len(X)]
-        x64, device = jnp.result_type(float) == np.float64, default_device()
 
         def one_block(start: int) -> np.ndarray:
-            with jax.enable_x64(x64), jax.default_device(device):  # a thread inherits neither
-                return np.asarray(finish(self._scores(X[start : start + rows], rows)))
+            block = X[start : start + rows]
+            return np.asarray(finish(self._scores(block, rows)))[: len(block)]
 
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        with ThreadPoolExecutor(min(cores, _MAX_THREADS)) as pool:
-            return np.concatenate(list(pool.map(one_block, range(0, len(X), rows))))[: len(X)]
+        if len(X) <= rows:
+            return one_block(0)
+        return np.concatenate(_on_every_core(one_block, range(0, len(X), rows)))
 
     def _scores(self, block: np.ndarray, rows: int) -> np.ndarray:
         """`[rows, ...]`, of which the first are the scores of `block`."""
+        real = jax.dtypes.canonicalize_dtype(float)
         if self._ranked is None:
-            update, totals = _add_votes, np.zeros((rows, *self._score_shape), jnp.result_type(float))
+            update, totals = _add_votes, np.zeros((rows, *self._score_shape), real)
         else:
             update, totals = _record_ranks, np.zeros((len(self._alpha), rows), np.int32)
         for grove, features in self._parts:
-            # Waiting keeps the columns of only one grove in memory.
-            totals = np.asarray(update(grove, totals, _columns(block, features, (self._columns, rows))))
+            columns = _columns(block, features, aligned_empty((self._columns, rows), real))
+            totals = np.asarray(update(grove, totals, columns))  # waits, so that columns do not pile up
         if self._ranked is None:
             return totals
-        rank = _median_rank(totals, self._alpha, len(self._ranked).bit_length())
-        return self._ranked.take(np.asarray(rank), mode="clip").astype(jnp.result_type(float))
+        rank = _median_rank(totals, self._alpha, self._used, (len(self._ranked) - 1).bit_length())
+        return self._ranked.take(np.asarray(rank), mode="clip").astype(real)
+
+
+def _on_every_core(function: Callable[[int], np.ndarray], arguments: range) -> list[np.ndarray]:
+    """`map` in threads. XLA gives a loop of small steps to one core."""
+    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def in_thread(argument: int) -> np.ndarray:
+        with jax.enable_x64(x64), jax.default_device(device):  # a thread inherits neither
+            return function(argument)
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with ThreadPoolExecutor(min(cores, _MAX_THREADS)) as pool:
+        try:
+            results = pool.map(in_thread, arguments)
+        except RuntimeError:  # a pool takes no work once the main thread has ended
+            results = map(function, arguments)
+        return list(results)
 
 
 def _runs(sizes: np.ndarray, room: int) -> Iterator[slice]:
@@ -154,10 +177,10 @@ def _runs(sizes: np.ndarray, room: int) -> Iterator[slice]:
         start += count
 
 
-def _joined(trees: Any, sizes: np.ndarray, capacity: int) -> tuple[Any, np.ndarray, np.ndarray]:
-    """Stacked trees as `[capacity]` nodes from node 1 on, the tree that each is from, and the roots."""
+def _joined(trees: Any, sizes: np.ndarray, room: int) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Stacked trees as `[1 + room]` nodes that start with a spare leaf, each node's tree, and the roots."""
     tree, node = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
-    spare = (1, capacity - 1 - len(tree))
+    spare = (1, room - len(tree))
     in_use, tree, node = (np.pad(part, spare) for part in (np.ones(len(tree), bool), tree, node))
     nodes, roots = take_rounds(trees, (tree, node)), 1 + sizes.cumsum() - sizes
     child = np.where(in_use & (nodes.child > 0), nodes.child + roots[tree], 0)
@@ -194,15 +217,16 @@ def _routes(nodes: Any, value: np.ndarray) -> tuple[_Routes, np.ndarray]:
     return routes, features
 
 
-def _columns(block: np.ndarray, features: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """`[columns, rows]`: some features of a block, then the same with -inf for NaN. The rest is not set.
+def _columns(block: np.ndarray, features: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Fill the first of `[columns, rows]` with some features of a block, then the same with -inf for NaN.
 
-    NaN goes right and -inf goes left, so a node that reads the right copy needs only one comparison.
+    NaN goes right and -inf goes left, so a node that reads the fitting copy needs only one comparison.
     """
-    columns = aligned_empty(shape, jnp.result_type(float))
     plain, filled = columns[: len(features)], columns[len(features) : 2 * len(features)]
+    if len(features) < block.shape[1]:  # `take` is the faster, but copies all of a block in any other order
+        block = block.take(features, axis=1) if block.flags.c_contiguous else block[:, features]
     with np.errstate(over="ignore"):
-        plain[:, : len(block)] = (block if len(features) == block.shape[1] else block[:, features]).T
+        plain[:, : len(block)] = block.T
     plain[:, len(block) :] = 0
     np.fmax(plain, -np.inf, out=filled)
     return columns

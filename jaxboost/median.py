@@ -27,12 +27,12 @@ def median_rounds(used: int) -> int:
     return max(1 << (used - 1).bit_length(), 32)
 
 
-def median_rank(ranks: Array, alpha: Array, bits: Array) -> Array:
-    """`[rows]`: the weighted median of whole numbers below `2**bits`, padded to `median_rounds`.
+def median_rank(ranks: Array, alpha: Array, used: Array, bits: Array) -> Array:
+    """`[rows]`: the weighted median of `[median_rounds(used), rows]` whole numbers below `2**bits`.
 
     Each bit takes one comparison of every cell, in vector registers, which on a CPU is far less than a sort.
     """
-    half = alpha.sum() / 2
+    half, passes = alpha.sum() / 2, -(-used // _ROUNDS_A_PASS)
 
     def next_bit(i: Array, median: Array) -> Array:
         trial = median + (1 << (bits - 1 - i)).astype(median.dtype)
@@ -43,7 +43,7 @@ def median_rank(ranks: Array, alpha: Array, bits: Array) -> Array:
                 below += jnp.where(ranks[t] < trial, alpha[t], 0)
             return below
 
-        below = lax.fori_loop(0, len(alpha) // _ROUNDS_A_PASS, add_several, jnp.zeros_like(trial, alpha.dtype))
+        below = lax.fori_loop(0, passes, add_several, jnp.zeros_like(trial, alpha.dtype))
         return jnp.where(below < half, trial, median)
 
     return lax.fori_loop(0, bits, next_bit, jnp.zeros_like(ranks[0]))

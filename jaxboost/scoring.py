@@ -14,6 +14,7 @@ from jaxboost.forest import Forest
 from jaxboost.inputs.labels import Truth, encode
 from jaxboost.learners import Tree
 from jaxboost.median import median_rounds
+from jaxboost.pytree import eagerly
 from jaxboost.records import on_host, take_rounds
 from jaxboost.rules.base import Tally
 from jaxboost.search.plan import default_device
@@ -60,16 +61,17 @@ class Scorer:
     def map_scores(self, finish: Finish, source: Source) -> Array | np.ndarray:
         """`finish` of the scores, on the host or on the device, whichever needs no copy."""
 
-        def finished(scores: Any) -> Any:
+        def finish_rows(scores: Any) -> Any:
             return scores if finish is as_they_are else _finish(finish, self._finisher, scores)
 
         rows = source.shape[0]
-        if isinstance(self._ensemble.learner, Tree) and self._used and rows and _is_matrix_on_cpu(source):
-            return self._forest.map_scores(finished, np.asarray(source.host_view()))
-        source, scores = self._start(source)
-        for chunk in self._chunks:
-            scores = _add_scores(chunk, scores, source)
-        result = finished(scores)
+        with eagerly():
+            if type(self._ensemble.learner) is Tree and self._used and rows and _is_matrix_on_cpu(source):
+                return self._forest.map_scores(finish_rows, np.asarray(source.host_view()))
+            source, scores = self._start(source)
+            for chunk in self._chunks:
+                scores = _add_scores(chunk, scores, source)
+            result = finish_rows(scores)
         return result if len(result) == rows else np.asarray(result)[:rows]
 
     def stages(self, source: Source) -> Iterator[np.ndarray]:

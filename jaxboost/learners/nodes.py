@@ -47,15 +47,16 @@ class Nodes(PyTree):
 
     def goes_left(self, node: Array, x: Array) -> Array:
         """Whether a value `x` of the feature that `node` tests goes left."""
-        missing_left, threshold = self.missing_left[node], self.threshold[node]
-        left = (x <= threshold) | (missing_left & jnp.isnan(x))
-        capacity = 32 * self.categories.shape[-1]
+        left, capacity = self._number_goes_left(node, x), 32 * self.categories.shape[-1]
         if not capacity:
             return left
         known = (x >= 0) & (x < capacity) & (x == jnp.floor(x))
         code = jnp.where(known, x, 0).astype(jnp.uint32)
         listed = (self.categories[node, code // 32] >> (code % 32)) & 1 == 1
-        return jnp.where(self.categorical[node], jnp.where(known, listed, missing_left), left)
+        return jnp.where(self.categorical[node], jnp.where(known, listed, self.missing_left[node]), left)
+
+    def _number_goes_left(self, node: Array, x: Array) -> Array:
+        return (x <= self.threshold[node]) | (self.missing_left[node] & jnp.isnan(x))
 
     def descend(self, node: Array, cells: Callable[[Array], Array]) -> Array:
         """Move each row one level down from its `node`, unless that is a leaf."""

@@ -194,7 +194,9 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
 
     def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
         stages = self._model.scorer.stages(self._read(X))
-        return (scores.astype(float) / divisor for scores, divisor in zip(stages, self._divisors, strict=False))
+        return (
+            scores.astype(float) / divisor for scores, divisor in zip(stages, self._divisors, strict=False)
+        )
 
     @property
     def _divisors(self) -> np.ndarray:
