@@ -82,7 +82,10 @@ class Forest:
     """The first `used` rounds of a concrete ensemble of trees, at least one, for rows of `width` features."""
 
     def __init__(self, ensemble: Ensemble, used: int, width: int) -> None:
-        trees, alpha = take_rounds(on_host((ensemble.hypotheses, ensemble.alpha)), slice(used))
+        trees, alpha = (
+            take_rounds(on_host(ensemble.hypotheses), slice(used)),
+            np.asarray(ensemble.alpha)[:used],
+        )
         self._used, self._score_shape = used, ensemble.labels.score_shape
         outputs, (_, tree_nodes, words) = math.prod(self._score_shape), trees.categories.shape
         room = min(_GROVE_TREES * tree_nodes, _GROVE_NODES, _GROVE_CELLS // max(outputs, words))
@@ -179,9 +182,8 @@ def _runs(sizes: np.ndarray, room: int) -> Iterator[slice]:
 
 def _joined(trees: Any, sizes: np.ndarray, room: int) -> tuple[Any, np.ndarray, np.ndarray]:
     """Stacked trees as `[1 + room]` nodes that start with a spare leaf, each node's tree, and the roots."""
-    tree, node = np.nonzero(np.arange(sizes.max()) < sizes[:, None])
-    spare = (1, room - len(tree))
-    in_use, tree, node = (np.pad(part, spare) for part in (np.ones(len(tree), bool), tree, node))
+    places, count = np.nonzero(np.arange(sizes.max()) < sizes[:, None]), int(sizes.sum())
+    in_use, tree, node = (np.pad(part, (1, room - count)) for part in (np.ones(count, bool), *places))
     nodes, roots = take_rounds(trees, (tree, node)), 1 + sizes.cumsum() - sizes
     child = np.where(in_use & (nodes.child > 0), nodes.child + roots[tree], 0)
     return nodes.replace(child=child), tree, roots
@@ -201,20 +203,17 @@ def _routes(nodes: Any, value: np.ndarray) -> tuple[_Routes, np.ndarray]:
     is_leaf = nodes.child == 0
     features = np.unique(nodes.feature[~is_leaf] if nodes.child.any() else 0)
     place = np.where(is_leaf, 0, np.searchsorted(features, nodes.feature))
-    unread: Any = None
-    routes = _Routes(
-        child=np.where(is_leaf, np.arange(len(is_leaf)), nodes.child).astype(np.uint32),
-        feature=(place + len(features) * (is_leaf | nodes.missing_left)).astype(np.uint32),
-        threshold=np.where(is_leaf, np.inf, nodes.threshold),
-        categorical=nodes.categorical & ~is_leaf,
-        categories=nodes.categories,
-        missing_left=nodes.missing_left,
-        gain=unread,
-        weight=unread,
-        cover=unread,
-        value=value,
-    )
-    return routes, features
+    fields: dict[str, Any] = {
+        "child": np.where(is_leaf, np.arange(len(is_leaf)), nodes.child).astype(np.uint32),
+        "feature": (place + len(features) * (is_leaf | nodes.missing_left)).astype(np.uint32),
+        "threshold": np.where(is_leaf, np.inf, nodes.threshold),
+        "categorical": nodes.categorical & ~is_leaf,
+        "categories": nodes.categories,
+        "missing_left": nodes.missing_left,
+        "value": value,
+    }
+    fields.update(gain=None, weight=None, cover=None)
+    return _Routes(**fields), features
 
 
 def _columns(block: np.ndarray, features: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ from jaxboost.explain.trees import (
     require_sum,
     require_trees,
 )
+from jaxboost.inputs.schema import Schema
 from jaxboost.model import Model
 from jaxboost.rules import Discrete, Logit
 from jaxboost.status import require, require_count
@@ -147,7 +148,7 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
     names = [f"class {label}" for label in classes[-len(missing) :]]
     names = [f"label {k}" for k in range(labels.outputs)] if labels.kind == "multilabel" else names
     draw = _draw_categories if feature in schema.categorical else _draw_steps
-    draw(ax, model, feature, stumps, sides, missing, names)
+    draw(ax, _Effect(schema, feature, stumps, sides, missing, names))
     ax.axhline(0, color="grey", linewidth=0.5)
     ax.set_xlabel(schema.name(feature), **_LITERAL)
     ax.set_ylabel(f"contribution towards {names[0]}" if labels.binary else "contribution to the score")
@@ -159,12 +160,10 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
 def importances(model: Model, *, top: int = 20, ax: Axes | None = None) -> Axes:
     """The `top` features by importance, as bars. Features that the model does not use are left out."""
     _require_model(model, "importances")
-    require_count("top", top, 1)
-    values = np.asarray(feature_importances(model))
-    order = _most_important(values, top)[::-1]
-    ax = _axes(ax)
-    ax.barh(np.arange(len(order)), values[order])
-    ax.set_yticks(np.arange(len(order)), [model.schema.name(j) for j in order], **_LITERAL)
+    features, shares = _most_important(model, top)
+    ax, places = _axes(ax), np.arange(len(features))
+    ax.barh(places, shares[::-1])
+    ax.set_yticks(places, [model.schema.name(j) for j in features[::-1]], **_LITERAL)
     ax.set_xlabel("share of the gain")
     return ax
 
@@ -182,24 +181,22 @@ def haar_features(
     from jaxboost.vision.images import grey_patches
 
     _require_model(model, "haar_features")
-    require_count("top", top, 1)
     patch = np.full(bank.window, 128, np.uint8) if image is None else np.asarray(image)
     patches = grey_patches(patch[None], "image", bank.window)
     model.read(bank.on(patches))
-    values = np.asarray(feature_importances(model))
-    order = _most_important(values, top)
+    features, shares = _most_important(model, top)
     ax, (height, width) = _axes(ax), bank.window
-    across = max(min(len(order), 4), int(np.ceil(len(order) ** 0.5)), 1)
-    for i, feature in enumerate(order):
+    across = max(min(len(features), 4), int(np.ceil(len(features) ** 0.5)), 1)
+    for i, feature in enumerate(features):
         x, y, mask = i % across * 1.1 * width, i // across * 1.25 * height, bank.mask(feature)
         tile = np.where(mask == 0, patches[0], 0.2 * patches[0] + 0.8 * 255 * (mask > 0))
         ax.imshow(
             tile, "gray", vmin=0, vmax=255, extent=(x, x + width, y + height, y), interpolation="nearest"
         )
         ax.plot(x + width * np.array([0, 1, 1, 0, 0]), y + height * np.array([0, 0, 1, 1, 0]), "grey", lw=0.5)
-        label = f"{model.schema.name(feature)}: {values[feature]:.0%}"
+        label = f"{model.schema.name(feature)}: {shares[i]:.0%}"
         ax.text(x + width / 2, y, label, ha="center", va="bottom", fontsize="small")
-    down = max(-(-len(order) // across), 1)
+    down = max(-(-len(features) // across), 1)
     ax.set(
         xlim=(-0.05 * width, (1.1 * across - 0.05) * width),
         ylim=((1.25 * down - 0.2) * height, -0.2 * height),
@@ -251,26 +248,32 @@ def _first_rounds(model: Model, t: int) -> Model:
     return model.replace(history=model.history.replace(alpha=alpha))
 
 
-def _most_important(values: np.ndarray, top: int) -> np.ndarray:
-    return np.argsort(-values, kind="stable")[: min(top, np.count_nonzero(values))]
+def _most_important(model: Model, top: int) -> tuple[np.ndarray, np.ndarray]:
+    """At most `top` of the features in use, from the most important down, and their shares of the gain."""
+    require_count("top", top, 1)
+    shares = np.asarray(feature_importances(model))
+    features = np.argsort(-shares, kind="stable")[: min(top, np.count_nonzero(shares))]
+    return features, shares[features]
 
 
 def _centred_sides(stump: HostTree) -> np.ndarray:
     return stump.scores[1:] - np.average(stump.scores[1:], axis=0, weights=stump.nodes.cover[1:])
 
 
-def _draw_steps(
-    ax: Axes,
-    model: Model,
-    feature: int,
-    stumps: list[HostTree],
-    sides: np.ndarray,
-    missing: np.ndarray,
-    names: list[str],
-) -> None:
-    thresholds = own_units(model.schema, feature, [stump.nodes.threshold[0] for stump in stumps]).astype(
-        float
-    )
+class _Effect(NamedTuple):
+    """What one feature's stumps add to the scores."""
+
+    schema: Schema
+    feature: int
+    stumps: list[HostTree]
+    sides: np.ndarray  # [stumps, 2, outputs]: on the left and on the right
+    missing: np.ndarray  # [outputs]: in all, for a missing value
+    names: list[str]  # of the outputs
+
+
+def _draw_steps(ax: Axes, effect: _Effect) -> None:
+    schema, feature, stumps, sides, missing, names = effect
+    thresholds = own_units(schema, feature, [stump.nodes.threshold[0] for stump in stumps]).astype(float)
     cuts = np.unique(thresholds[np.isfinite(thresholds)])
     rises = np.zeros((len(cuts) + 2, len(names)))
     np.add.at(rises, np.searchsorted(np.append(-np.inf, cuts), thresholds), sides[:, 1] - sides[:, 0])
@@ -285,19 +288,12 @@ def _draw_steps(
     ax.set_xlim(edges[0], edges[-1])
 
 
-def _draw_categories(
-    ax: Axes,
-    model: Model,
-    feature: int,
-    stumps: list[HostTree],
-    sides: np.ndarray,
-    missing: np.ndarray,
-    names: list[str],
-) -> None:
+def _draw_categories(ax: Axes, effect: _Effect) -> None:
+    schema, feature, stumps, sides, missing, names = effect
     effects: dict[Any, np.ndarray] = {}
     for stump, (left, right) in zip(stumps, sides, strict=True):
         change = right - left if stump.nodes.missing_left[0] else left - right
-        for level in category_levels(model.schema, feature, stump.listed_codes(0)):
+        for level in category_levels(schema, feature, stump.listed_codes(0)):
             effects[level] = effects.get(level, missing) + change
     levels = sorted(sorted(effects, key=lambda level: -np.abs(effects[level]).max())[:_MAX_CATEGORIES])
     heights, places = np.array([*(effects[level] for level in levels), missing]), np.arange(len(levels) + 1)

@@ -11,7 +11,6 @@ from jaxboost.export.graph import ML, Graph
 from jaxboost.inputs.labels import Labels
 from jaxboost.model import Model
 from jaxboost.records import on_host
-from jaxboost.rules import Discrete
 from jaxboost.status import require
 
 
@@ -66,9 +65,7 @@ def _conventions(estimator: Any) -> tuple[np.ndarray, float]:
         is_text or classes.dtype.kind in "biuf",
         f"to_onnx needs labels that are numbers or text; got {type(classes[0]).__name__}.",
     )
-    # For SAMME, scikit-learn gives the mean of the votes, doubled if there are two classes.
-    scale = (1 + model.labels.binary) / np.sum(model.history.alpha) if type(model.rule) is Discrete else 1
-    return classes.astype(object) if is_text else classes, float(scale)
+    return classes.astype(object) if is_text else classes, estimator._decision_scale
 
 
 def _sum_of_trees(graph: Graph, trees: list[HostTree], splits: Splits) -> str:

@@ -194,9 +194,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
 
     def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
         stages = self._model.scorer.stages(self._read(X))
-        return (
-            scores.astype(float) / divisor for scores, divisor in zip(stages, self._divisors, strict=False)
-        )
+        return (stage.astype(float) / divisor for stage, divisor in zip(stages, self._divisors, strict=False))
 
     @property
     def _divisors(self) -> np.ndarray:
@@ -207,7 +205,17 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
     def _decision(self, scores: np.ndarray) -> np.ndarray:
         if self.n_classes_ == 1:
             return np.zeros((len(scores), 1))
-        return 2 * scores if self._is_samme and scores.ndim == 1 else scores
+        return self._doubling * scores
+
+    @property
+    def _doubling(self) -> int:
+        """SAMME's one score for two classes is the difference of theirs."""
+        return 2 if self._is_samme and self._model.labels.binary else 1
+
+    @property
+    def _decision_scale(self) -> float:
+        """`decision_function` as a multiple of that of `model_`."""
+        return float(self._doubling / self._divisors[-1])
 
     def _by_class(self, scores: np.ndarray) -> np.ndarray:
         """`[rows, classes]` scores, with -inf for a class that had no weight."""
