@@ -253,6 +253,25 @@ def test_following_the_listing_by_hand_gives_the_scores():
     assert model.describe(2).count("\nround ") == 2
 
 
+@pytest.mark.parametrize(
+    ("unit", "step", "shown"),
+    [
+        ("D", 2, "2024-01-20"),
+        ("D", 1, "2024-01-10T11:58"),  # noon, to within float32's steps of two minutes
+        ("s", 1, "2024-01-01T00:00:09.500"),
+    ],
+)
+def test_the_listing_shows_dates_as_dates(unit, step, shown, tmp_path):
+    when = np.datetime64("2024-01-01", unit) + (step * np.arange(32)).astype(f"m8[{unit}]")
+    for X, expected in [
+        (when, shown),
+        (when.astype(object), shown),
+        (when.astype("M8[us]").astype(int), r"\d+"),
+    ]:
+        jb.save(jb.fit(X[:, None], np.arange(32) >= 10, 1), tmp_path / "model")
+        assert re.search(f"x0 <= {expected}[: ]", jb.load(tmp_path / "model").describe())
+
+
 def test_a_split_of_missing_from_present_says_so():
     model = sample("real")
     nodes = jax.device_get(model.hypotheses)

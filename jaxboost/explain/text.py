@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -71,11 +72,27 @@ def _conditions(schema: Schema, tree: HostTree, node: int) -> tuple[str, str]:
     if np.isinf(threshold) and missing_left == (threshold < 0):
         missing, present = f"{name} is missing", f"{name} is present"
         return (missing, present) if missing_left else (present, missing)
-    # The fewest digits that still give this very threshold.
-    plain = threshold == 0 or 1e-4 <= abs(threshold) < 1e20
-    number = (np.format_float_positional if plain else np.format_float_scientific)(threshold, trim="-")
-    below, above = f"{name} <= {number}", f"{name} > {number}"
+    is_date = feature in schema.dates and abs(threshold) < 2.0**62
+    shown = _date(threshold) if is_date else _number(threshold)
+    below, above = f"{name} <= {shown}", f"{name} > {shown}"
     return (f"{below} or missing", above) if missing_left else (below, f"{above} or missing")
+
+
+def _number(threshold: np.floating) -> str:
+    """The fewest digits that still give this very threshold."""
+    plain = threshold == 0 or 1e-4 <= abs(threshold) < 1e20
+    return (np.format_float_positional if plain else np.format_float_scientific)(threshold, trim="-")
+
+
+def _date(threshold: np.floating) -> str:
+    """Microseconds since 1970 in ISO 8601, in the coarsest unit that still gives this very threshold."""
+    exact = np.datetime64(math.floor(threshold), "us")
+    for unit in ("D", "m", "s", "ms"):
+        earlier = exact.astype(f"M8[{unit}]")
+        for date in (earlier, earlier + np.timedelta64(1, unit)):
+            if type(threshold)(date.astype("M8[us]").astype(np.int64)) == np.floor(threshold):
+                return str(date)
+    return str(exact)
 
 
 def _outcome(labels: Labels, score: np.ndarray) -> str:

@@ -15,6 +15,7 @@ class Column:
     values: np.ndarray
     missing: np.ndarray
     is_category: bool = False  # whether its container declares it so
+    is_date: bool = False  # whether the values are microseconds since 1970
 
     @property
     def is_numeric(self) -> bool:
@@ -56,7 +57,7 @@ def read_column(X: Any, j: int) -> Column:
     if not is_frame(X):
         values = X[:, [j]].toarray()[:, 0] if is_sparse(X) else np.asarray(X)[:, j]
         missing = is_missing(values)
-        return Column(str(j), _plain(values[~missing], str(j), False), missing)
+        return _column(str(j), values[~missing], missing, False)
     if is_pandas(X):
         series = X.iloc[:, j]
         missing = np.asarray(series.array.isna())
@@ -69,7 +70,7 @@ def read_column(X: Any, j: int) -> Column:
         missing, values = series.is_null().to_numpy(), series.drop_nulls().to_numpy()
     name = repr(series.name)
     is_category = str(series.dtype).lower().startswith(("categor", "enum", "dictionary"))
-    return Column(name, _plain(values, name, is_category), missing, is_category)
+    return _column(name, values, missing, is_category)
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:
@@ -86,12 +87,16 @@ def _is_missing(value: Any) -> bool:
     return same is value  # NA compared with itself is neither True nor False, but NA
 
 
-def _plain(values: np.ndarray, name: str, is_category: bool) -> np.ndarray:
-    """Values as numbers, with times in microseconds whatever their unit, or else as `str` objects."""
+def _column(name: str, values: np.ndarray, missing: np.ndarray, is_category: bool) -> Column:
     if values.ndim != 1 or values.dtype.names:
         raise ValueError(f"Column {name} of X holds several values in each row. Give each its own column.")
     if values.dtype == object:
         values = _typed(values, name, is_category)
+    return Column(name, _plain(values, name), missing, is_category, values.dtype.kind == "M")
+
+
+def _plain(values: np.ndarray, name: str) -> np.ndarray:
+    """Values as numbers, with times in microseconds whatever their unit, or else as `str` objects."""
     if values.dtype.kind in "mM":
         return values.astype(f"{values.dtype.kind}8[us]").astype(np.int64)
     if values.dtype.kind == "c":

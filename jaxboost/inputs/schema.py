@@ -40,6 +40,7 @@ class Schema:
     categories: int = 0  # the most that any column has
     conversions: tuple[tuple[int, Categories | Shift], ...] = ()
     max_bins: int | None = None  # as in training, for a fit that resumes
+    dates: tuple[int, ...] = ()  # the columns that held dates, for showing their thresholds
 
     def name(self, feature: int) -> str:
         """A feature's name, or `x3` and the like if the columns had none."""
@@ -135,8 +136,10 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Encoded:
     X = unwrapped(X)
     counts: dict[int, int] = {}
     conversions: dict[int, Categories | Shift] = {}
+    dates: tuple[int, ...] = ()
     for j in sorted({*declared, *_columns_to_inspect(X, names)}):
         column = read_column(X, j)
+        dates += (j,) * column.is_date
         if j in declared and _holds_plain_codes(column):
             counts[j] = int(column.values.max(initial=0)) + 1
         elif j in declared or column.is_category or (is_frame(X) and _is_text(column)):
@@ -147,7 +150,7 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Encoded:
             conversions[j] = shift
     # Rounded up, so that folds that lack a rare category can share compiled code.
     categories = max(counts.values()) | 7 if counts else 0
-    schema = Schema(width, "table", names, tuple(counts), categories, tuple(conversions.items()))
+    schema = Schema(width, "table", names, tuple(counts), categories, tuple(conversions.items()), dates=dates)
     return Encoded(_convert(X, conversions), schema)
 
 

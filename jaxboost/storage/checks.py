@@ -64,6 +64,7 @@ def _check_schema(schema: Schema) -> None:
         and isinstance(schema.identity, str)
         and (schema.names is None or (is_tuple_of(schema.names, str) and len(schema.names) == schema.width))
         and is_tuple_of(schema.categorical, int)
+        and is_tuple_of(schema.dates, int)
         and is_tuple_of(schema.conversions, tuple),
         "The model's description of its columns is inconsistent.",
     )

@@ -32,6 +32,11 @@ def _construct(cls: type, fields: Fields) -> Any:
     return cls(**fields)
 
 
+def _schema_fields(schema: Any) -> Fields:
+    """`dates` is optional, so that a model without any can be read by a release that lacks it."""
+    return {name: value for name, value in _dataclass_fields(schema).items() if name != "dates" or value}
+
+
 def _model_fields(model: Model) -> Fields:
     require(not is_traced(model), "A traced model cannot be saved. Return it from jit or vmap first.")
     fields = _dataclass_fields(model)
@@ -151,7 +156,7 @@ _CLASSES = {
     "Scaling": _Entry("jaxboost.learners.scaling"),
     "History": _Entry("jaxboost.records"),
     "Labels": _Entry("jaxboost.inputs.labels"),
-    "Schema": _Entry("jaxboost.inputs.schema"),
+    "Schema": _Entry("jaxboost.inputs.schema", _schema_fields),
     **dict.fromkeys(["Categories", "Shift"], _Entry("jaxboost.inputs.conversions")),
     "RandomState": _Entry("numpy.random", _random_state_fields, _build_random_state),
     **dict.fromkeys(
