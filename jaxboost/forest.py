@@ -82,15 +82,13 @@ class Forest:
     """The first `used` rounds of a concrete ensemble of trees, at least one, for rows of `width` features."""
 
     def __init__(self, ensemble: Ensemble, used: int, width: int) -> None:
-        trees, alpha = (
-            take_rounds(on_host(ensemble.hypotheses), slice(used)),
-            np.asarray(ensemble.alpha)[:used],
-        )
+        trees = take_rounds(on_host(ensemble.hypotheses), slice(used))
+        alpha = np.asarray(ensemble.alpha)[:used]
         self._used, self._score_shape = used, ensemble.labels.score_shape
         outputs, (_, tree_nodes, words) = math.prod(self._score_shape), trees.categories.shape
         room = min(_GROVE_TREES * tree_nodes, _GROVE_NODES, _GROVE_CELLS // max(outputs, words))
-        room = max(room, tree_nodes)
-        sizes = np.where(trees.child[:, 0] > 0, trees.child.max(1) + 2, 1)
+        room = max(room, tree_nodes)  # the nodes that a grove holds
+        sizes = np.where(trees.child[:, 0] > 0, trees.child.max(1) + 2, 1)  # the nodes that each tree uses
 
         self._ranked: np.ndarray | None = None  # for regression, the distinct predictions in order
         if ensemble.labels.kind == "regression":
@@ -224,9 +222,9 @@ def _columns(block: np.ndarray, features: np.ndarray, columns: np.ndarray) -> np
     plain, filled = columns[: len(features)], columns[len(features) : 2 * len(features)]
     if len(features) < block.shape[1]:  # `take` is the faster, but copies all of a block in any other order
         block = block.take(features, axis=1) if block.flags.c_contiguous else block[:, features]
-    with np.errstate(over="ignore"):
-        plain[:, : len(block)] = block.T
-    plain[:, len(block) :] = 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        plain[:, : len(block)], plain[:, len(block) :] = block.T, 0
+        plain += 0  # quiets a signalling NaN, such as R's NA, which `fmax` may pass on
     np.fmax(plain, -np.inf, out=filled)
     return columns
 

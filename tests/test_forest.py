@@ -90,6 +90,12 @@ def test_values_beyond_float32_keep_their_side():
     np.testing.assert_allclose(model.decision_function(X), plain(model, np.clip(X, -1e30, 1e30)), atol=1e-5)
 
 
+def test_a_signalling_nan_is_missing_too():
+    model, signalling = fitted("deep"), np.full((1, 6), 0x7F800001, np.uint32).view(np.float32)
+    expected = model.decision_function(np.full((1, 6), np.nan))
+    np.testing.assert_array_equal(model.decision_function(signalling), expected)
+
+
 def test_a_median_between_equal_weights_is_the_lower():
     model = fitted("regression").truncate(4)
     model = model.replace(history=model.history.replace(alpha=jnp.array([1.0, 0.0, 2.0, 1.0])))
