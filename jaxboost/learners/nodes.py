@@ -47,15 +47,16 @@ class Nodes(PyTree):
 
     def goes_left(self, node: Array, x: Array) -> Array:
         """Whether a value `x` of the feature that `node` tests goes left."""
-        missing_left, threshold = self.missing_left[node], self.threshold[node]
-        left = (x <= threshold) | (missing_left & jnp.isnan(x))
-        capacity = 32 * self.categories.shape[-1]
+        left, capacity = self._number_goes_left(node, x), 32 * self.categories.shape[-1]
         if not capacity:
             return left
         known = (x >= 0) & (x < capacity) & (x == jnp.floor(x))
         code = jnp.where(known, x, 0).astype(jnp.uint32)
         listed = (self.categories[node, code // 32] >> (code % 32)) & 1 == 1
-        return jnp.where(self.categorical[node], jnp.where(known, listed, missing_left), left)
+        return jnp.where(self.categorical[node], jnp.where(known, listed, self.missing_left[node]), left)
+
+    def _number_goes_left(self, node: Array, x: Array) -> Array:
+        return (x <= self.threshold[node]) | (self.missing_left[node] & jnp.isnan(x))
 
     def descend(self, node: Array, cells: Callable[[Array], Array]) -> Array:
         """Move each row one level down from its `node`, unless that is a leaf."""
@@ -70,7 +71,12 @@ class Nodes(PyTree):
             lambda at: tree.child[at].any(), lambda at: tree.descend(at, source.cells), start
         )
 
-    def select(self, table: Array, source: Source, depth: int) -> Array:
+    def _sides(self, node: Array) -> tuple[Array, Array]:
+        """The left and the right child. A leaf stands for both of its own."""
+        child = self.child[node]
+        return jnp.where(child > 0, child, node), jnp.where(child > 0, child + 1, node)
+
+    def select(self, table: Array, source: Source, depth: int, root: Any = 0) -> Array:
         """`table[leaves(source)]` for a shallow tree, by testing every row at every node.
 
         Whole columns are compared in vector registers, which beats following pointers row by row.
@@ -80,8 +86,7 @@ class Nodes(PyTree):
             if not levels:
                 return table[node]
             left = self.goes_left(node, source.columns(self.feature[node][None])[0])
-            child = self.child[node]  # a leaf stands for both of its own children
-            sides = [below(jnp.where(child > 0, child + side, node), levels - 1) for side in (0, 1)]
-            return jnp.where(left, sides[0], sides[1])
+            if_left, if_right = (below(child, levels - 1) for child in self._sides(node))
+            return jnp.where(left, if_left, if_right)
 
-        return below(jnp.int32(0), depth)
+        return below(jnp.asarray(root, self.child.dtype), depth)

@@ -16,7 +16,6 @@ from jaxboost.inputs.schema import Encoded
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
-from jaxboost.sklearn.scores import final_scores, staged_scores
 from jaxboost.sklearn.translate import rate_of
 from jaxboost.status import require
 
@@ -191,11 +190,11 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         yield from map(self._probabilities, self._staged_scores(X))
 
     def _scores(self, X: Any) -> np.ndarray:
-        return final_scores(self._model, self._read(X)) / self._divisors[-1]
+        return self._model_scores(X) / self._divisors[-1]
 
     def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
-        stages = staged_scores(self._model, self._read(X))
-        return (scores / divisor for scores, divisor in zip(stages, self._divisors, strict=False))
+        stages = self._model.scorer.stages(self._read(X))
+        return (stage.astype(float) / divisor for stage, divisor in zip(stages, self._divisors, strict=False))
 
     @property
     def _divisors(self) -> np.ndarray:
@@ -206,7 +205,17 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
     def _decision(self, scores: np.ndarray) -> np.ndarray:
         if self.n_classes_ == 1:
             return np.zeros((len(scores), 1))
-        return 2 * scores if self._is_samme and scores.ndim == 1 else scores
+        return self._doubling * scores
+
+    @property
+    def _doubling(self) -> int:
+        """SAMME's one score for two classes is the difference of theirs."""
+        return 2 if self._is_samme and self._model.labels.binary else 1
+
+    @property
+    def _decision_scale(self) -> float:
+        """`decision_function` as a multiple of that of `model_`."""
+        return float(self._doubling / self._divisors[-1])
 
     def _by_class(self, scores: np.ndarray) -> np.ndarray:
         """`[rows, classes]` scores, with -inf for a class that had no weight."""
