@@ -6,10 +6,8 @@ for any source, device and transformation.
 
 import functools
 import math
-import os
 import typing
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +22,7 @@ from jaxboost.median import median_rank, median_rounds
 from jaxboost.pytree import PyTree, static
 from jaxboost.records import on_host, take_rounds
 from jaxboost.sources import Transposed, aligned_empty, pad_rows
+from jaxboost.threads import in_threads
 
 _GROVE_TREES = 1024
 _GROVE_NODES = 2**14
@@ -134,7 +133,7 @@ class Forest:
 
         if len(X) <= rows:
             return one_block(0)
-        return np.concatenate(_on_every_core(one_block, range(0, len(X), rows)))
+        return np.concatenate(in_threads(one_block, range(0, len(X), rows), _MAX_THREADS))
 
     def _scores(self, block: np.ndarray, rows: int) -> np.ndarray:
         """`[rows, ...]`, of which the first are the scores of `block`."""
@@ -150,23 +149,6 @@ class Forest:
             return totals
         rank = _median_rank(totals, self._alpha, self._used, (len(self._ranked) - 1).bit_length())
         return self._ranked.take(np.asarray(rank), mode="clip").astype(real)
-
-
-def _on_every_core(function: Callable[[int], np.ndarray], arguments: range) -> list[np.ndarray]:
-    """`map` in threads. XLA gives a loop of small steps to one core."""
-    x64, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
-
-    def in_thread(argument: int) -> np.ndarray:
-        with jax.enable_x64(x64), jax.default_device(device):  # a thread inherits neither
-            return function(argument)
-
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(min(cores, _MAX_THREADS)) as pool:
-        try:
-            results = pool.map(in_thread, arguments)
-        except RuntimeError:  # a pool takes no work once the main thread has ended
-            results = map(function, arguments)
-        return list(results)
 
 
 def _runs(sizes: np.ndarray, room: int) -> Iterator[slice]:

@@ -10,7 +10,7 @@ import jax
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MAX_THREADS = 16  # each holds the interpreter's lock for part of its time
+_MAX_THREADS = 16
 
 
 def thread_count() -> int:

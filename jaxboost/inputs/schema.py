@@ -40,7 +40,8 @@ class Schema:
     categories: int = 0  # the most that any column has
     conversions: tuple[tuple[int, Categories | Shift], ...] = ()
     max_bins: int | None = None  # as in training, for a fit that resumes
-    dates: tuple[int, ...] = ()  # the columns that held dates, for showing their thresholds
+    # The columns that held dates. It only says how to show thresholds, so a checkpoint's digest omits it.
+    dates: tuple[int, ...] = dataclasses.field(default=(), repr=False)
 
     def name(self, feature: int) -> str:
         """A feature's name, or `x3` and the like if the columns had none."""
