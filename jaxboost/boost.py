@@ -211,7 +211,7 @@ def _boost_once(state: State, data: Data) -> tuple[State, Info]:
 
     # A round that does not count has alpha 0, which freezes the state with no copy of it.
     running = state.status_code == int(Status.COMPLETED)
-    sound = jnp.isfinite(votes).all() & (state.tally.alpha_sum + verdict.alpha < _MAX_ALPHA_SUM)
+    sound = jnp.isfinite(jnp.abs(votes).max()) & (state.tally.alpha_sum + verdict.alpha < _MAX_ALPHA_SUM)
     alpha = jnp.where(running & sound, verdict.alpha, 0)
     tally = rule.update(state.tally, alpha, jnp.where(sound, votes, 0), truth)
     distribution = rule.distribution(tally, truth)

@@ -71,7 +71,17 @@ class Labels(PyTree):
             return (scores > 0).astype(jnp.int32)
         if self.binary:
             return (((scores > 0) & self.present[1]) | ~self.present[0]).astype(jnp.int32)
-        return self.by_class(scores).argmax(-1).astype(jnp.int32)
+        return first_highest(self.by_class(scores))
+
+
+def first_highest(values: Array, slack: float = 0) -> Array:
+    """The first place on the last axis within `slack` of the highest. If all are NaN, one past the last.
+
+    On a CPU, these two passes in floating point are vectorised, which `argmax` is not.
+    """
+    places = lax.broadcasted_iota(jnp.float32, values.shape, values.ndim - 1)
+    tied = values >= values.max(-1, keepdims=True) - slack
+    return jnp.where(tied, places, values.shape[-1]).min(-1).astype(jnp.int32)
 
 
 class Truth(PyTree):

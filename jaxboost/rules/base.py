@@ -2,10 +2,11 @@
 
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.inputs.labels import Kind, Labels, Truth
+from jaxboost.inputs.labels import Kind, Labels, Truth, first_highest
 from jaxboost.pytree import PyTree
 from jaxboost.search.sums import steady_sum
 from jaxboost.settings import Settings, positive
@@ -151,9 +152,5 @@ def _magnitude(votes: Array, like: Array) -> Array:
 def heaviest_class(estimate: Array, labels: Labels) -> Array:
     """One-hot `[..., classes]`: the present class of the highest estimate, the first of any that tie."""
     estimate = jnp.where(jnp.broadcast_to(labels.present, estimate.shape), estimate, -jnp.inf)
-    classes = lax.broadcasted_iota(jnp.int32, estimate.shape, estimate.ndim - 1)
-    highest = estimate.max(-1, keepdims=True)
-    first = jnp.where(estimate >= highest - NEGLIGIBLE, classes, labels.outputs).min(-1, keepdims=True)
-    return jnp.where(
-        first < labels.outputs, (classes == first).astype(float), jnp.nan
-    )  # NaN ties with nothing
+    first = first_highest(estimate, NEGLIGIBLE)
+    return jnp.where(first[..., None] < labels.outputs, jax.nn.one_hot(first, labels.outputs), jnp.nan)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxboost.search.bins import Bins
 from jaxboost.search.level import Deposit, Level
 from jaxboost.search.plan import Plan
-from jaxboost.search.sums import UNCHECKED, running_sum, take, tile_size
+from jaxboost.search.sums import UNCHECKED, running_sum, stored, take, tile_size
 
 _STREAMS = 12  # XLA's CPU runtime shares out operations only when more than eight are ready
 _MAX_COPIES = 32
@@ -40,20 +40,24 @@ def histograms(
     count = rows if chosen is None else chosen[1]
     # Atomic additions to one address queue up, so on an accelerator neighbouring rows add to separate copies.
     copies = 1 if bins.plan.serial else max(1, min(_MAX_COPIES, block * size // (8 * math.prod(shape))))
-    columns = jnp.arange(size, dtype=jnp.int32)[:, None, None]
+    columns = jnp.arange(size, dtype=jnp.int32)[None]
 
     def add_block(i: Array, sums: Array) -> Array:
         place = i * block + jnp.arange(block, dtype=jnp.int32)
         picked = jnp.minimum(place, rows - 1) if chosen is None else chosen[0][place]
-        codes = take(bins.codes, (start + columns, picked[None, :, None])).astype(jnp.int32)
-        node, channel = jnp.minimum(take(level.node, picked), level.width - 1)[None, :, None], 0
+        codes = stored(take(bins.codes, (start + columns, picked[:, None]))).astype(jnp.int32)
+        node, channel = jnp.minimum(take(level.node, picked), level.width - 1)[:, None], 0
         for deposit in level.deposits:
             amounts = jnp.where((place < count)[:, None], take(deposit.amounts, picked), 0)
             within = jnp.arange(amounts.shape[1], dtype=jnp.int32)[None]
             channels = channel + take(deposit.group, picked)[:, None] * amounts.shape[1] + within
-            cell = ((codes * level.channels + channels[None]) * level.width + node) * size + columns
-            sums = sums.at[cell * copies + (place % copies)[None, :, None]].add(amounts[None], **UNCHECKED)
-            channel += deposit.groups * amounts.shape[1]
+            by_row = (channels * level.width + node) * size * copies + (place % copies)[:, None]
+            by_row, amounts = stored((by_row[..., None], amounts[..., None]))
+            cells = by_row + ((codes * level.channels * level.width * size + columns) * copies)[:, None]
+            if not bins.plan.serial:  # a CPU's vectors run across columns, and a GPU's threads down them
+                cells, amounts = jnp.moveaxis(cells, 2, 0), jnp.moveaxis(amounts, 2, 0)
+            sums = sums.at[cells].add(amounts, **UNCHECKED)
+            channel += deposit.groups * within.size
         return sums
 
     blank = jnp.zeros(math.prod(shape) * copies, level.deposits[0].amounts.dtype)
