@@ -3,6 +3,7 @@
 Even with no signal in the labels, that is a few segments in a hundred.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -38,15 +39,16 @@ def sifted_gains(
     def search_tile(tile: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         gains, edges = state
         first = jnp.minimum(tile * size, order.lanes - size).astype(jnp.uint32)
-        rows, cuts, searched = (
-            lax.dynamic_slice_in_dim(x, first, size, axis=1) for x in (order.rows, order.cuts, is_open)
-        )
+        part = functools.partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=size, axis=1)
+        rows, cuts, searched = part(order.rows), part(order.cuts), part(is_open)
         edges, reached = _sum_to_edges(objective, masses.by_segment(rows), cuts, total, edges)
-        best = jnp.maximum(gains.max(1), jnp.where(searched, reached, -jnp.inf).max(1))
-        needed = (best - 2 * tolerance)[:, None]
-        bounds = objective.bound(edges[:, :-1], edges[:, 1:], total[:, None, :, None])
-        # Inside a run of equal values there is no cut, however well one would do.
-        alive = (cuts[:, None] != 0) & (bounds >= jnp.where(searched, needed, jnp.inf)[None])
+        reached = jnp.maximum(part(gains), jnp.where(searched, reached, -jnp.inf))
+        gains = lax.dynamic_update_slice_in_dim(gains, reached, first, axis=1)
+        needed = jnp.where(searched, (gains.max(1) - 2 * tolerance)[:, None], jnp.inf)
+        before, after = edges[:, :-1], edges[:, 1:]
+        # No cut lies inside a run of equal values, and no new one among rows that are in other nodes.
+        has_cut = (cuts[:, None] != 0) & (objective.weight(after) > objective.weight(before))
+        alive = has_cut & (objective.bound(before, after, total[:, None, :, None]) >= needed[None])
 
         def scan(places: Array, is_real: Array, gains: Array) -> Array:
             segment, problem, lane = places // (problems * size), places // size % problems, places % size
@@ -80,8 +82,12 @@ def _sum_to_edges(
     """
 
     def advance(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        left = state[0] + segment_sums(i)
-        can_cut = lax.dynamic_index_in_dim(cuts, i) >> (SEGMENT - 1) == 1
+        step, bits = segment_sums(i), lax.dynamic_index_in_dim(cuts, i)
+        left = state[0] + step
+        weightless = objective.weight(left) == objective.weight(
+            lax.dynamic_index_in_dim(state[2], i, 1, False)
+        )
+        can_cut = jnp.where(weightless, bits, bits >> (SEGMENT - 1)) != 0
         best = jnp.maximum(state[1], jnp.where(can_cut, objective.gain(left, total[..., None]), -jnp.inf))
         return left, best, lax.dynamic_update_index_in_dim(state[2], left, i + 1, 1)
 
