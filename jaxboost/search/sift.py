@@ -18,6 +18,7 @@ from jaxboost.search.sums import (
     empty_sweep,
     in_row_major,
     pack_bits,
+    stored,
     sum_together,
     sweep,
     take,
@@ -65,7 +66,7 @@ def sifted_gains(
             found = sweep(items, lambda item: item[0], score, start, order.plan).best
             return gains.at[problem, first + lane].max(found, **UNCHECKED)
 
-        return _fold_set_bits(pack_bits(alive.ravel()), scan, gains), edges
+        return _fold_set_bits(pack_bits(stored(alive).ravel()), scan, gains), edges
 
     # One array of edges serves every tile, as clearing a new one would cost as much as filling it.
     edges = jnp.zeros((channels, segments + 1, problems, size), table.dtype)
