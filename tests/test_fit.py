@@ -245,10 +245,10 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(fitting._Run, "advance", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            jb.fit(X, y, 200, checkpoint=path)
-    assert 0 < jb.load(path).rounds_used < 200
+            jb.fit(X, y, 300, checkpoint=path)
+    assert 0 < jb.load(path).rounds_used < 300
     for _ in range(2):  # the second call finds the fit finished
-        assert_identical(jb.fit(X, y, 200, checkpoint=path), jb.fit(X, y, 200))
+        assert_identical(jb.fit(X, y, 300, checkpoint=path), jb.fit(X, y, 300))
 
     saved = path.read_bytes()
     assert_identical(jb.fit(X, y, 50, checkpoint=path), jb.fit(X, y, 50))

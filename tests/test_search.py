@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 from unittest import mock
 
 import jax
@@ -19,13 +20,13 @@ from jaxboost.search.bins import Bins
 from jaxboost.search.criteria import CRITERIA
 from jaxboost.search.level import midpoint
 from jaxboost.search.order import Order
-from jaxboost.search.sums import group_sum
+from jaxboost.search.sums import count_below, group_sum
 
 # Tiny sizes send small data down the paths meant for large data, in tiles that fit nothing evenly.
 TINY = {"min_pruned_rows": 0, "tile_sums": 90, "sort_cells": 400, "min_refined_cells": 300, "block_rows": 50}
 PLANS = {
     "cpu": plan.CPU,
-    "cpu-tiled": dataclasses.replace(plan.CPU, **TINY, min_stream_rows=0),
+    "cpu-tiled": dataclasses.replace(plan.CPU, **TINY, min_stream_rows=0, min_tile_lanes=1),
     "accelerator": plan.ACCELERATOR,
     "accelerator-tiled": dataclasses.replace(plan.ACCELERATOR, **TINY),
 }
@@ -168,6 +169,46 @@ def test_regrouped_rows_give_the_best_splits(plan_name, monkeypatch):
             model = jb.fit(X, y, 1, learner=jb.Tree(21, min_leaf_rows=2), weights=weights)
         tree, present = jax.tree.map(lambda field: np.asarray(field)[0], model.hypotheses), weights > 0
         check_node(tree, 0, 21, X[present], y[present], weights[present], "gini", 3, 2, ())
+
+
+@pytest.mark.parametrize(
+    ("rows", "runs", "classes"),
+    [(1100, 1, 2), (1100, 3, 5), (90, 70, 2), pytest.param(90, 21, 3, marks=pytest.mark.slow)],
+)
+def test_each_run_finds_the_best_stump_in_pure_noise(rows, runs, classes):
+    """Many segments then survive their bounds. Some runs have so few rows that most segments are empty."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((rows, 41)).astype(np.float32), rng.integers(classes, size=rows)
+    X[:, ::3] = np.round(X[:, ::3] * 8)
+    fit = jax.jit(jax.vmap(lambda data, weights: jb.fit(data, y, 1, weights=weights).hypotheses, (None, 0)))
+    data = jb.prepare(X)
+    for kept in (1, 15 / rows):
+        batch = rng.exponential(size=(runs, rows)) ** 2 * (rng.random((runs, rows)) < kept)
+        trees = jax.tree.map(np.asarray, fit(data, batch))
+        for run in {0, runs // 2, runs - 1}:
+            tree, present = jax.tree.map(operator.itemgetter((run, 0)), trees), batch[run] > 0
+            weights, x = batch[run, present], X[present, tree.feature[0]]
+            masses = np.eye(classes)[y[present]] * weights[:, None]
+            best = max(best_gini_gain(column, masses) for column in X[present].T)
+            found = reference.gain(x <= tree.threshold[0], y[present], weights, "gini", classes)
+            assert found == pytest.approx(best, abs=2e-6 * weights.sum())
+
+
+def best_gini_gain(column, masses):
+    order, total = np.argsort(column), masses.sum(0)
+    left = masses[order].cumsum(0)[:-1][np.diff(column[order]) > 0]
+    purity = lambda side: (side**2).sum(-1) / side.sum(-1)
+    return (purity(left) + purity(total - left)).max() - purity(total)
+
+
+@pytest.mark.parametrize("plan_name", ["cpu", "accelerator"])
+@pytest.mark.parametrize("size", [1, 16, 17, 300])
+def test_counting_below_is_searchsorted(plan_name, size):
+    rng = np.random.default_rng(0)
+    ordered, values = np.sort(rng.integers(200, size=size)), np.arange(-1, 202)
+    with using(plan_name):
+        found = jax.jit(lambda *given: count_below(*given))(ordered, values)
+    np.testing.assert_array_equal(found, np.minimum(np.searchsorted(ordered, values), size - 1))
 
 
 @pytest.mark.parametrize("name", CRITERIA)

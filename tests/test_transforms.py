@@ -130,7 +130,21 @@ def test_a_batch_holds_no_copy_of_the_data_for_each_run(rows, depth, bins):
     assert working < len(keys) * X.size / 2
 
 
-@pytest.mark.parametrize(("classes", "rule"), [(2, jb.Discrete()), pytest.param(None, jb.R2(), marks=slow)])
+@slow
+def test_cross_validation_names_the_folds_that_diverge_and_works_under_a_trace():
+    X, y = blobs()
+    folds = list(KFold(3, shuffle=True, random_state=0).split(X))
+    with pytest.warns(RuntimeWarning, match=r"Folds \[0, 1, 2\] ended with DIVERGED"):
+        jb.cross_validate(X, y, folds, 30, rule=jb.Discrete(10))
+    traced = jax.jit(lambda weights: jb.cross_validate(X, y, folds, 30, weights=weights))
+    np.testing.assert_allclose(traced(np.ones(len(y))), jb.cross_validate(X, y, folds, 30), atol=1e-6)
+    assert np.isnan(traced(np.where(np.arange(len(y)) == 5, -1.0, 1))).all()
+
+
+@pytest.mark.parametrize(
+    ("classes", "rule"),
+    [(2, jb.Discrete()), pytest.param(3, jb.MH(), marks=slow), pytest.param(None, jb.R2(), marks=slow)],
+)
 def test_cross_validation_equals_separate_fits(classes, rule):
     X, y = blobs(classes)
     folds = list(KFold(5, shuffle=True, random_state=0).split(X))

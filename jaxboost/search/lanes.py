@@ -40,7 +40,7 @@ def scan_all(objective: Objective, order: Order, table: Array, total: Array) -> 
 
 def _across_lanes(objective: Objective, order: Order, table: Array, total: Array) -> Array:
     """For a CPU and few problems: neighbouring lanes fill its vectors."""
-    lanes = order.lanes + -order.lanes % _VECTOR
+    lanes = _whole_vectors(order.lanes)
     rows, cuts = (_padded(x, lanes).reshape(-1, lanes) for x in (order.rows, order.cuts))
     weights = in_row_major(jnp.moveaxis(table, 0, 2))
 
@@ -54,20 +54,29 @@ def _across_lanes(objective: Objective, order: Order, table: Array, total: Array
 
 
 def _across_problems(objective: Objective, order: Order, table: Array, total: Array) -> Array:
-    """For a CPU and many problems: those fill its vectors, and one gather fetches a row for them all."""
-    channels, problems = len(total), total.shape[1] + -total.shape[1] % _VECTOR
-    if _LEAST_LOOP / 2 <= channels * problems < _LEAST_LOOP:
-        problems = -(-_LEAST_LOOP // (channels * _VECTOR)) * _VECTOR
-    weights, total = in_row_major(_padded(table, problems).reshape(len(table), -1)), _padded(total, problems)
+    """For a CPU and many problems: those fill its vectors, a tile that stays in the cache at a time."""
+    (channels, problems), rows = total.shape, order.rows.reshape(-1, order.lanes)[: len(table) - 1]
+    enough = _whole_vectors(-(-_LEAST_LOOP // channels))
+    tiles = max(problems // enough, 1) if order.plan.fuses_loops else 1
+    size = _whole_vectors(-(-problems // tiles))
+    size = max(size, enough) if 2 * size >= enough else size
 
-    def gain(left: Array, can_cut: Array) -> Array:
-        left = left.reshape(order.lanes, channels, problems).swapaxes(0, 1)
-        return jnp.where(can_cut[:, None], objective.gain(left, total[:, None]), -jnp.inf)
+    def in_tiles(array: Array) -> Array:
+        return jnp.moveaxis(
+            _padded(array, size * -(-problems // size)).reshape(*array.shape[:-1], -1, size), -2, 0
+        )
 
-    start = empty_sweep((channels, order.lanes, problems), table.dtype)
-    start = start._replace(left=start.left.reshape(order.lanes, -1))
-    rows = order.rows.reshape(-1, order.lanes)[: len(table) - 1]
-    return _sweep_rows(rows, order.cuts, functools.partial(take, weights), gain, start, order).T
+    def scan(tile: tuple[Array, Array]) -> Array:
+        def gain(left: Array, can_cut: Array) -> Array:
+            left = left.reshape(order.lanes, channels, size).swapaxes(0, 1)
+            return jnp.where(can_cut[:, None], objective.gain(left, tile[1][:, None]), -jnp.inf)
+
+        start = empty_sweep((channels, order.lanes, size), table.dtype)
+        start = start._replace(left=start.left.reshape(order.lanes, -1))
+        weights = in_row_major(tile[0].reshape(len(table), -1))
+        return _sweep_rows(rows, order.cuts, functools.partial(take, weights), gain, start, order).T
+
+    return lax.map(scan, (in_tiles(table), in_tiles(total))).reshape(-1, order.lanes)
 
 
 def _in_parts(objective: Objective, order: Order, table: Array, total: Array) -> Array:
@@ -109,6 +118,10 @@ def _sweep_rows(
 
     items = rows, np.arange(len(rows), dtype=np.uint32)
     return sweep(items, lambda item: fetch(item[0]), score, start, order.plan).best
+
+
+def _whole_vectors(size: int) -> int:
+    return size + -size % _VECTOR
 
 
 def _padded(array: Array, size: int) -> Array:

@@ -13,6 +13,8 @@ class Plan:
     """Whether the device is a few fast cores, for which loops beat parallel prefix sums."""
     tile_sums: int
     """Sums held at once. This bounds the search's working memory."""
+    min_tile_lanes: int
+    """The fewest lanes in a tile of a CPU's pruned search, however long they are."""
     sort_cells: int
     """Cells sorted at once."""
     min_pruned_rows: int
@@ -56,9 +58,10 @@ class Plan:
 CPU = Plan(
     serial=True,
     tile_sums=2**19,
+    min_tile_lanes=16,
     sort_cells=2**18,
     min_pruned_rows=1024,
-    min_refined_cells=2**12,
+    min_refined_cells=2**11,
     block_rows=2**11,
     min_stream_rows=2**14,
     cells_a_second=10**9,
@@ -66,6 +69,7 @@ CPU = Plan(
 ACCELERATOR = Plan(
     serial=False,
     tile_sums=2**27,
+    min_tile_lanes=1,
     sort_cells=2**26,
     min_pruned_rows=1024,
     min_refined_cells=2**20,

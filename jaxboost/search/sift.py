@@ -25,16 +25,15 @@ from jaxboost.search.sums import (
     tile_size,
 )
 
-_MIN_TILE_LANES = 64
-_SCANNED_TOGETHER = 64
-
 
 def sifted_gains(
     objective: Objective, order: Order, table: Array, total: Array, tolerance: Array, is_open: Array
 ) -> Array:
     """The exact gain of each open lane that might win or tie, and less for others: `[problems, lanes]`."""
-    segments, (channels, problems) = len(order.cuts), total.shape
-    size = tile_size(order.lanes, max(order.plan.tile_sums // (segments * total.size), _MIN_TILE_LANES))
+    plan, segments, (channels, problems) = order.plan, len(order.cuts), total.shape
+    # Few lanes make short loops, but each lane's sums take a sixteenth of the table's memory.
+    least = plan.min_tile_lanes * (4 if total.size <= 8 else 1)
+    size = tile_size(order.lanes, max(plan.tile_sums // (segments * total.size), least))
     masses = (_Signed if objective.exclusive and total.shape == (2, 1) else _Padded)(table)
 
     def search_tile(tile: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -63,10 +62,11 @@ def sifted_gains(
             start = empty_sweep(whole.shape, table.dtype)
             start = start._replace(left=take(edges.reshape(channels, -1), np.s_[:, places]))
             items = steps, np.arange(SEGMENT, dtype=np.uint32)
-            found = sweep(items, lambda item: item[0], score, start, order.plan).best
+            found = sweep(items, lambda item: item[0], score, start, plan).best
             return gains.at[problem, first + lane].max(found, **UNCHECKED)
 
-        return _fold_set_bits(pack_bits(stored(alive).ravel()), scan, gains), edges
+        words = pack_bits(stored(alive).ravel())
+        return _fold_set_bits(words, plan.min_refined_cells // SEGMENT, scan, gains), edges
 
     # One array of edges serves every tile, as clearing a new one would cost as much as filling it.
     edges = jnp.zeros((channels, segments + 1, problems, size), table.dtype)
@@ -83,12 +83,12 @@ def _sum_to_edges(
     """
 
     def advance(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        step, bits = segment_sums(i), lax.dynamic_index_in_dim(cuts, i)
-        left = state[0] + step
-        weightless = objective.weight(left) == objective.weight(
-            lax.dynamic_index_in_dim(state[2], i, 1, False)
+        left, bits = state[0] + segment_sums(i), lax.dynamic_index_in_dim(cuts, i)
+        before = lax.dynamic_index_in_dim(state[2], i, 1, keepdims=False)
+        # In a segment with no mass, every cut has the sums of the edge.
+        can_cut = (
+            jnp.where(objective.weight(left) == objective.weight(before), bits, bits >> (SEGMENT - 1)) != 0
         )
-        can_cut = jnp.where(weightless, bits, bits >> (SEGMENT - 1)) != 0
         best = jnp.maximum(state[1], jnp.where(can_cut, objective.gain(left, total[..., None]), -jnp.inf))
         return left, best, lax.dynamic_update_index_in_dim(state[2], left, i + 1, 1)
 
@@ -97,8 +97,10 @@ def _sum_to_edges(
     return edges, best
 
 
-def _fold_set_bits(words: Array, add: Callable[[Array, Array, Array], Array], start: Array) -> Array:
-    """Fold `add(places, is_real, value)` over the places of the set bits in `words`, a batch at a time."""
+def _fold_set_bits(
+    words: Array, batch: int, add: Callable[[Array, Array, Array], Array], start: Array
+) -> Array:
+    """Fold `add(places, is_real, value)` over the places of the set bits in `words`, `batch` at a time."""
 
     def take_bit(state: tuple[Array, ...]) -> tuple[Array, ...]:
         word, bits, count, places = state
@@ -109,11 +111,11 @@ def _fold_set_bits(words: Array, add: Callable[[Array, Array, Array], Array], st
 
     def add_batch(state: tuple[Array, ...]) -> tuple[Array, ...]:
         word, bits, count, places = lax.while_loop(
-            lambda state: (state[0] < len(words)) & (state[2] < _SCANNED_TOGETHER),
+            lambda state: (state[0] < len(words)) & (state[2] < batch),
             take_bit,
-            (*state[:2], jnp.uint32(0), jnp.zeros(_SCANNED_TOGETHER, jnp.uint32)),
+            (*state[:2], jnp.uint32(0), jnp.zeros(batch, jnp.uint32)),
         )
-        return word, bits, add(places, jnp.arange(_SCANNED_TOGETHER, dtype=count.dtype) < count, state[2])
+        return word, bits, add(places, jnp.arange(batch, dtype=count.dtype) < count, state[2])
 
     return lax.while_loop(lambda state: state[0] < len(words), add_batch, (jnp.uint32(0), words[0], start))[2]
 
