@@ -173,19 +173,20 @@ def test_regrouped_rows_give_the_best_splits(plan_name, monkeypatch):
 
 @pytest.mark.parametrize(
     ("rows", "runs", "classes"),
-    [(1100, 1, 2), (1100, 3, 5), (90, 70, 2), pytest.param(90, 21, 3, marks=pytest.mark.slow)],
+    [(1100, 1, 2), (1100, 3, 5), (90, 130, 3), pytest.param(90, 21, 3, marks=pytest.mark.slow)],
 )
 def test_each_run_finds_the_best_stump_in_pure_noise(rows, runs, classes):
     """Many segments then survive their bounds. Some runs have so few rows that most segments are empty."""
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((rows, 41)).astype(np.float32), rng.integers(classes, size=rows)
     X[:, ::3] = np.round(X[:, ::3] * 8)
-    fit = jax.jit(jax.vmap(lambda data, weights: jb.fit(data, y, 1, weights=weights).hypotheses, (None, 0)))
+    fit = lambda data, weights: jb.fit(data, y, 1, weights=weights).hypotheses
+    fit, shared = jax.jit(jax.vmap(fit, (None, 0))), rng.random(rows) < 0.7
     data = jb.prepare(X)
-    for kept in (1, 15 / rows):
-        batch = rng.exponential(size=(runs, rows)) ** 2 * (rng.random((runs, rows)) < kept)
+    for kept in (1, 20 / rows):
+        batch = rng.exponential(size=(runs, rows)) ** 2 * (rng.random((runs, rows)) < kept) * shared
         trees = jax.tree.map(np.asarray, fit(data, batch))
-        for run in {0, runs // 2, runs - 1}:
+        for run in range(runs - 1, -1, -1 - runs // 12):
             tree, present = jax.tree.map(operator.itemgetter((run, 0)), trees), batch[run] > 0
             weights, x = batch[run, present], X[present, tree.feature[0]]
             masses = np.eye(classes)[y[present]] * weights[:, None]

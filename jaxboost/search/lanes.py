@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search.boundaries import MIN_PROBLEMS, scan_boundaries
 from jaxboost.search.criteria import Sums, add_up
 from jaxboost.search.level import Objective
 from jaxboost.search.order import SEGMENT, Order
@@ -34,6 +35,8 @@ def scan_all(objective: Objective, order: Order, table: Array, total: Array) -> 
     """The best gain of every lane, `[problems, lanes]`, with all lanes advancing side by side."""
     if not order.plan.serial:
         return _in_parts(objective, order, table, total)
+    if order.plan.fuses_loops and objective.exclusive and total.shape[1] >= MIN_PROBLEMS:
+        return scan_boundaries(objective, order, table, total)
     scan = _across_lanes if total.shape[1] < _VECTOR else _across_problems
     return scan(objective, order, table, total)[: total.shape[1], : order.lanes]
 
