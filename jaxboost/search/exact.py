@@ -89,8 +89,11 @@ def _search(
     problems = jnp.arange(len(lane))
     left, whole = weight[position, problems], objective.weight(total)
     # Rows of other nodes, and absent ones, add no weight. Step over them.
-    lighter = weight[:, None] < jnp.stack([left, left + 1, whole])[None]
-    low, high, last = lighter.sum(0, dtype=jnp.int32)
+    lighter = (weight[:, None] < jnp.stack([left, left + 1, whole])[None]).astype(jnp.int32)
+    if order.plan.serial and len(lane) > 1:  # there, only a plain sum is vectorised across problems
+        low, high, last = lighter.sum(0, dtype=jnp.int32)
+    else:
+        low, high, last = sum_together(jnp.unstack(lighter, axis=1), 0)
     return Cut(
         gain=gains[problems, lane],
         tolerance=tolerance,
