@@ -109,7 +109,7 @@ def _fold_set_bits(
         following = lax.dynamic_index_in_dim(words, word + 1, keepdims=False)
         return word + is_empty, jnp.where(is_empty, following, bits ^ (1 << bit)), count + ~is_empty, places
 
-    def add_batch(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def add_batch(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         word, bits, count, places = lax.while_loop(
             lambda state: (state[0] < len(words)) & (state[2] < batch),
             take_bit,
