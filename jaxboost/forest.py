@@ -213,7 +213,7 @@ def _columns(block: np.ndarray, features: np.ndarray, columns: np.ndarray) -> np
 
 @jax.jit
 def _weighted_votes(ensemble: Ensemble, value: Array, weight: Array, alpha: Array) -> Array:
-    return (alpha * ensemble.vote(value, weight).T).T
+    return jax.vmap(jnp.multiply)(alpha, ensemble.vote(value, weight))
 
 
 @jax.jit

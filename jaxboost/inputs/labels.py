@@ -75,7 +75,7 @@ class Labels(PyTree):
 
 
 def first_highest(values: Array, slack: float = 0) -> Array:
-    """The first place on the last axis within `slack` of the highest. If all are NaN, one past the last.
+    """The first place on the last axis within `slack` of the highest. If any is NaN, one past the last.
 
     On a CPU, these two passes in floating point are vectorised, which `argmax` is not.
     """

@@ -11,7 +11,8 @@ from jax import Array, lax
 from jaxboost.pytree import PyTree, static
 from jaxboost.search.plan import Plan
 from jaxboost.search.sums import count_below, take, tile_size
-from jaxboost.search.tiles import Columns, aligned_empty, for_each_tile
+from jaxboost.search.tiles import Columns, for_each_tile
+from jaxboost.sources import aligned_empty
 
 
 class Bins(PyTree):

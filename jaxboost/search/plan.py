@@ -13,8 +13,6 @@ class Plan:
     """Whether the device is a few fast cores, for which loops beat parallel prefix sums."""
     tile_sums: int
     """Sums held at once. This bounds the search's working memory."""
-    min_tile_lanes: int
-    """The fewest lanes in a tile of a CPU's pruned search, however long they are."""
     sort_cells: int
     """Cells sorted at once."""
     min_pruned_rows: int
@@ -27,6 +25,8 @@ class Plan:
     """From this many rows on, a CPU builds the histograms of several columns side by side."""
     cells_a_second: int
     """A rough rate of search, for sizing the first chunk of rounds."""
+    min_tile_lanes: int = 16
+    """The fewest lanes in a tile of a CPU's pruned search, however long they are."""
     kernels: bool = False
     """Whether to use the kernels of hopper.py for the problems that they fit."""
 
@@ -58,7 +58,6 @@ class Plan:
 CPU = Plan(
     serial=True,
     tile_sums=2**19,
-    min_tile_lanes=16,
     sort_cells=2**18,
     min_pruned_rows=1024,
     min_refined_cells=2**11,
@@ -69,7 +68,6 @@ CPU = Plan(
 ACCELERATOR = Plan(
     serial=False,
     tile_sums=2**27,
-    min_tile_lanes=1,
     sort_cells=2**26,
     min_pruned_rows=1024,
     min_refined_cells=2**20,

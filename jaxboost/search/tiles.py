@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxboost.pytree import PyTree, is_traced
 from jaxboost.search.plan import Plan
-from jaxboost.sources import ALIGNMENT, Source
+from jaxboost.sources import Source
 from jaxboost.threads import in_threads, thread_count
 
 
@@ -67,11 +67,3 @@ def for_each_tile(work: Callable[[slice], None], length: int, size: int, in_para
     tiles = [slice(min(start, length - size), min(start + size, length)) for start in range(0, length, size)]
     work(tiles[0])  # it compiles whatever the others need
     in_threads(work, tiles[1:], thread_count() if in_parallel else 1)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array that JAX's CPU back end can adopt without copying it."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
