@@ -50,7 +50,7 @@ def _search_nodes(
     bins: Bins, words: int, combine: Callable[[Array], Array], per_node: int, compact: bool, level: Level
 ) -> Split:
     columns = len(bins.feature)
-    size = tile_size(columns, bins.plan.tile_sums * 4 // (per_node * level.width))
+    size = tile_size(columns, bins.plan.tile_sums // (per_node * level.width))
     chosen = rows_in_play(level, bins.plan) if compact else None
 
     @jax.jit  # traced once, for the shapes and for the loop
