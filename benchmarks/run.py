@@ -52,7 +52,7 @@ def main():
     )
     parser.add_argument("--libraries", nargs="+", default=list(fits.LIBRARIES), choices=fits.LIBRARIES)
     parser.add_argument(
-        "--budget", type=float, default=10, help="seconds of rounds after which a peer is extrapolated"
+        "--budget", type=float, default=25, help="seconds of rounds after which a peer is extrapolated"
     )
     args = parser.parse_args()
     if unknown := set(args.names) - {*WORKLOADS, *studies.ALL}:

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.inputs.labels import Truth
+from jaxboost.search.access import count_below
 from jaxboost.search.plan import default_plan
-from jaxboost.search.sums import count_below, running_sum
+from jaxboost.search.sums import running_sum
 from jaxboost.settings import Settings, positive
 from jaxboost.task import Task
 

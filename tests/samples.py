@@ -7,6 +7,20 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
+# scikit-learn's first ten estimator weights on `breast_cancer()`.
+BREAST_CANCER_WEIGHTS = [
+    2.580217,
+    2.029292,
+    1.587477,
+    1.189433,
+    1.311026,
+    1.152519,
+    1.043087,
+    0.993437,
+    0.792008,
+    0.494355,
+]
+
 
 def blobs(classes=2, rows=96, features=4, seed=0):
     """Overlapping classes that depend on the first three features; real targets if `classes` is None."""

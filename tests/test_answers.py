@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import breast_cancer, split, tabular
+from samples import BREAST_CANCER_WEIGHTS, breast_cancer, split, tabular
 from sklearn import datasets
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.model_selection import RepeatedStratifiedKFold
@@ -50,23 +50,11 @@ def test_the_band_with_opposite_votes_only():
 def test_breast_cancer():
     X, X_test, y, y_test = breast_cancer()
     model = jb.fit(X, y, 1000)
-    alphas = [
-        2.580217,
-        2.029292,
-        1.587477,
-        1.189433,
-        1.311026,
-        1.152519,
-        1.043087,
-        0.993437,
-        0.792008,
-        0.494355,
-    ]
     features = np.asarray(model.hypotheses.feature)[:, 0]
     right = np.round(143 * (1 - np.asarray(model.staged_error(X_test, y_test))))
     assert model.hypotheses.threshold[0, 0] == pytest.approx(106.1)
     np.testing.assert_allclose(model.history.error[:2], [0.070423, 0.116162], atol=1e-6)
-    np.testing.assert_allclose(2 * model.history.alpha[:10], alphas, atol=2e-6)
+    np.testing.assert_allclose(2 * model.history.alpha[:10], BREAST_CANCER_WEIGHTS, atol=2e-6)
     assert features[:10].tolist() == [22, 27, 21, 7, 13, 21, 22, 27, 11, 23]
     assert (right[0], right[9]) == (127, 135)
     assert np.argmax(model.history.train_error == 0) + 1 == 28

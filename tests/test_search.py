@@ -16,11 +16,12 @@ from samples import assert_identical, assert_same_trees, blobs
 import jaxboost as jb
 from jaxboost.search import data as data_module
 from jaxboost.search import plan
+from jaxboost.search.access import count_below
 from jaxboost.search.bins import Bins
 from jaxboost.search.criteria import CRITERIA
 from jaxboost.search.level import midpoint
 from jaxboost.search.order import Order
-from jaxboost.search.sums import count_below, group_sum
+from jaxboost.search.sums import group_sum
 
 # Tiny sizes send small data down the paths meant for large data, in tiles that fit nothing evenly.
 TINY = {"min_pruned_rows": 0, "tile_sums": 90, "sort_cells": 400, "min_refined_cells": 300, "block_rows": 50}

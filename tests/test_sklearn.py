@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from samples import BREAST_CANCER_WEIGHTS
 from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_wine
@@ -132,19 +133,7 @@ def test_scikit_learn_draws_the_trees(fitted):
 
 
 def test_known_breast_cancer_figures(fitted):
-    alphas = [
-        2.580217,
-        2.029292,
-        1.587477,
-        1.189433,
-        1.311026,
-        1.152519,
-        1.043087,
-        0.993437,
-        0.792008,
-        0.494355,
-    ]
-    assert_allclose(fitted.estimator_weights_[:10], alphas, atol=1e-5)
+    assert_allclose(fitted.estimator_weights_[:10], BREAST_CANCER_WEIGHTS, atol=1e-5)
     assert [tree.tree_.feature[0] for tree in fitted[:10]] == [22, 27, 21, 7, 13, 21, 22, 27, 11, 23]
     right = np.array(list(fitted.staged_score(X_TEST, Y_TEST))) * len(Y_TEST)
     assert_allclose(right[[0, 9]], [127, 135])

@@ -10,9 +10,10 @@ from jax import Array, lax
 
 from jaxboost.learners.nodes import Nodes
 from jaxboost.pytree import PyTree
+from jaxboost.search.access import look_up, stored
 from jaxboost.search.data import Data
 from jaxboost.search.level import FEW_NODES, Deposit, FeatureDraw, Level, Objective, choose
-from jaxboost.search.sums import group_max, group_sum, look_up, stored
+from jaxboost.search.sums import group_max, group_sum
 from jaxboost.task import Task
 
 SHALLOW = FEW_NODES.bit_length()

@@ -9,10 +9,10 @@ from jaxboost.learners.base import Learner
 from jaxboost.learners.grow import SHALLOW, Limits, grow
 from jaxboost.learners.nodes import Nodes
 from jaxboost.pytree import static
+from jaxboost.search.access import look_up, stored
 from jaxboost.search.criteria import CRITERIA
 from jaxboost.search.data import Data
 from jaxboost.search.prepare import with_index
-from jaxboost.search.sums import look_up, stored
 from jaxboost.sources import Source
 from jaxboost.status import require_count
 from jaxboost.task import Task, Vote

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost.pytree import PyTree, static
+from jaxboost.search.access import count_below, take
 from jaxboost.search.plan import Plan
-from jaxboost.search.sums import count_below, take, tile_size
+from jaxboost.search.sums import tile_size
 from jaxboost.search.tiles import Columns, for_each_tile
 from jaxboost.sources import aligned_empty
 

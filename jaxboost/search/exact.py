@@ -15,12 +15,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxboost.search.access import in_row_major
 from jaxboost.search.lanes import scan_all, scan_lanes
 from jaxboost.search.level import Candidate, Level, Objective, first_best
 from jaxboost.search.order import Order
 from jaxboost.search.piles import piled_gains
 from jaxboost.search.sift import sifted_gains
-from jaxboost.search.sums import in_row_major, sum_together
+from jaxboost.search.sums import sum_together
 
 
 class Cut(Candidate):

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost.search.access import pack_bits
 from jaxboost.search.bins import Bins
 from jaxboost.search.level import (
     FEW_NODES,
@@ -19,7 +20,7 @@ from jaxboost.search.level import (
     no_split,
 )
 from jaxboost.search.scatter import histograms, rows_in_play
-from jaxboost.search.sums import empty_sweep, pack_bits, running_sum, sweep, tile_size
+from jaxboost.search.sums import empty_sweep, running_sum, sweep, tile_size
 
 
 def binned_split(bins: Bins, level: Level, words: int, combine: Callable[[Array], Array]) -> Split:

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search.access import in_row_major, take
 from jaxboost.search.boundaries import MIN_PROBLEMS, scan_boundaries
 from jaxboost.search.criteria import Sums, add_up
 from jaxboost.search.level import Objective
 from jaxboost.search.order import SEGMENT, Order
-from jaxboost.search.sums import Swept, empty_sweep, in_row_major, running_sum, sweep, take
+from jaxboost.search.sums import Swept, empty_sweep, running_sum, sweep
 
 _VECTOR = 8
 _LEAST_LOOP = 64  # LLVM unrolls a shorter loop before it can vectorise it, and that takes twice as long
@@ -51,9 +52,8 @@ def _across_lanes(objective: Objective, order: Order, table: Array, total: Array
         return jnp.where(can_cut[None], objective.gain(left, total[..., None]), -jnp.inf)
 
     start = empty_sweep((*total.shape, lanes), table.dtype)
-    return _sweep_rows(
-        rows[: len(table) - 1], cuts, lambda at: take(weights, np.s_[..., at]), gain, start, order
-    )
+    rows = rows[: len(table) - 1]
+    return _sweep_rows(rows, cuts, lambda at: take(weights, np.s_[..., at]), gain, start, order)
 
 
 def _across_problems(objective: Objective, order: Order, table: Array, total: Array) -> Array:
@@ -62,12 +62,11 @@ def _across_problems(objective: Objective, order: Order, table: Array, total: Ar
     enough = _whole_vectors(-(-_LEAST_LOOP // channels))
     tiles = max(problems // enough, 1) if order.plan.fuses_loops else 1
     size = _whole_vectors(-(-problems // tiles))
-    size = max(size, enough) if 2 * size >= enough else size
+    size = max(size, enough) if 2 * size >= enough else size  # padding pays if it less than doubles
 
     def in_tiles(array: Array) -> Array:
-        return jnp.moveaxis(
-            _padded(array, size * -(-problems // size)).reshape(*array.shape[:-1], -1, size), -2, 0
-        )
+        array = _padded(array, problems + -problems % size)
+        return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, size), -2, 0)
 
     def scan(tile: tuple[Array, Array]) -> Array:
         def gain(left: Array, can_cut: Array) -> Array:

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search.access import take
 from jaxboost.search.criteria import CRITERIA, Sums, add_up
 from jaxboost.search.lanes import scan_lanes
 from jaxboost.search.level import Objective
 from jaxboost.search.order import SEGMENT, Order
-from jaxboost.search.sums import Swept, class_masses, empty_sweep, sweep, take, tile_size
+from jaxboost.search.sums import Swept, class_masses, empty_sweep, sweep, tile_size
 
 _WORDS_A_LOAD = 4  # the most that a GPU thread fetches at once
 

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost.search.access import take
 from jaxboost.search.exact import Cut
 from jaxboost.search.level import Level, choose, first_best
 from jaxboost.search.order import Order
-from jaxboost.search.sums import running_sum, take, tile_size
+from jaxboost.search.sums import running_sum, tile_size
 
 
 def regrouped_cuts(order: Order, level: Level) -> Cut:

@@ -1,15 +1,15 @@
 """The hot loop of the binned search: adding rows into histograms. Integer sums are the same in any order."""
 
-import functools
 import math
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost.search.access import UNCHECKED, stored, take
 from jaxboost.search.bins import Bins
 from jaxboost.search.level import Deposit, Level
 from jaxboost.search.plan import Plan
-from jaxboost.search.sums import UNCHECKED, running_sum, stored, take, tile_size
+from jaxboost.search.sums import running_sum, tile_size
 
 _STREAMS = 12  # XLA's CPU runtime shares out operations only when more than eight are ready
 _MAX_COPIES = 32
@@ -91,20 +91,16 @@ def _in_streams(codes: Array, offset: Array, amounts: Array, places: int, start:
     """`[size, places, k]` sums. A CPU scatter uses one core, but independent ones run side by side."""
     steps = -(-size // _STREAMS)
     stride = places + 16  # off a power of two, or the transpose that follows thrashes the cache
-
     narrow = jnp.uint16 if steps * stride <= 2**16 else jnp.int32
     offset = offset.astype(narrow)
 
+    def add_column(total: Array, step: Array, stream: int) -> Array:
+        column = lax.dynamic_index_in_dim(codes, start + stream * steps + step, keepdims=False)
+        place = (step * stride).astype(narrow) + offset + column
+        return lax.scatter_add(total, place[:, None], amounts, _BY_ROW, mode="promise_in_bounds")
+
     def add_columns(step: Array, sums: list[Array]) -> list[Array]:
-        column = functools.partial(lax.dynamic_index_in_dim, codes, keepdims=False)
-        places = [
-            (step * stride).astype(narrow) + offset + column(start + i * steps + step)
-            for i in range(len(sums))
-        ]
-        return [
-            lax.scatter_add(total, at[:, None], amounts, _BY_ROW, mode="promise_in_bounds")
-            for total, at in zip(sums, places, strict=True)
-        ]
+        return [add_column(total, step, stream) for stream, total in enumerate(sums)]
 
     blank = [jnp.zeros((steps * stride, amounts.shape[1]), amounts.dtype)] * -(-size // steps)
     sums = jnp.stack(lax.fori_loop(jnp.int32(0), jnp.int32(steps), add_columns, blank))

@@ -10,20 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search.access import UNCHECKED, in_row_major, pack_bits, stored, take
 from jaxboost.search.level import Objective
 from jaxboost.search.order import SEGMENT, Order
-from jaxboost.search.sums import (
-    UNCHECKED,
-    class_masses,
-    empty_sweep,
-    in_row_major,
-    pack_bits,
-    stored,
-    sum_together,
-    sweep,
-    take,
-    tile_size,
-)
+from jaxboost.search.sums import class_masses, empty_sweep, sum_together, sweep, tile_size
 
 
 def sifted_gains(
