@@ -30,21 +30,25 @@ def sifted_gains(
         gains, edges = state
         first = jnp.minimum(tile * size, order.lanes - size).astype(jnp.uint32)
         part = functools.partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=size, axis=1)
-        rows, cuts, searched = part(order.rows), part(order.cuts), part(is_open)
-        edges, reached = _sum_to_edges(objective, masses.by_segment(rows), cuts, total, edges)
+        rows, searched = part(order.rows), part(is_open)
+        segment_cuts = lambda i: lax.dynamic_slice(order.cuts, (i, first), (1, size))  # noqa: E731
+        edges, reached = _sum_to_edges(objective, masses.by_segment(rows), segment_cuts, total, edges)
         reached = jnp.maximum(part(gains), jnp.where(searched, reached, -jnp.inf))
         gains = lax.dynamic_update_slice_in_dim(gains, reached, first, axis=1)
         needed = jnp.where(searched, (gains.max(1) - 2 * tolerance)[:, None], jnp.inf)
         before, after = edges[:, :-1], edges[:, 1:]
         # No cut lies inside a run of equal values, and no new one among rows that are in other nodes.
-        has_cut = (cuts[:, None] != 0) & (objective.weight(after) > objective.weight(before))
+        has_cut = (part(order.cuts)[:, None] != 0) & (objective.weight(after) > objective.weight(before))
         alive = has_cut & (objective.bound(before, after, total[:, None, :, None]) >= needed[None])
 
         def scan(places: Array, is_real: Array, gains: Array) -> Array:
             segment, problem, lane = places // (problems * size), places // size % problems, places % size
             members = take(order.rows, (segment, first + lane))
             steps = masses.by_row(in_row_major(members.T), problem)
-            bits, whole = jnp.where(is_real, take(cuts, (segment, lane)), 0), take(total, np.s_[:, problem])
+            bits, whole = (
+                jnp.where(is_real, take(order.cuts, (segment, first + lane)), 0),
+                take(total, np.s_[:, problem]),
+            )
 
             def score(item: tuple[Array, Array], _: Array, left: Array) -> Array:
                 return jnp.where((bits >> item[1]) & 1 == 1, objective.gain(left, whole), -jnp.inf)
@@ -65,7 +69,11 @@ def sifted_gains(
 
 
 def _sum_to_edges(
-    objective: Objective, segment_sums: Callable[[Array], Array], cuts: Array, total: Array, edges: Array
+    objective: Objective,
+    segment_sums: Callable[[Array], Array],
+    segment_cuts: Callable[[Array], Array],
+    total: Array,
+    edges: Array,
 ) -> tuple[Array, Array]:
     """Fill `[channels, segments + 1, problems, lanes]` with the sums to the left of each segment's edge.
 
@@ -73,17 +81,18 @@ def _sum_to_edges(
     """
 
     def advance(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        left, bits = state[0] + segment_sums(i), lax.dynamic_index_in_dim(cuts, i)
+        left, bits = state[0] + segment_sums(i), segment_cuts(i)
         before = lax.dynamic_index_in_dim(state[2], i, 1, keepdims=False)
         # In a segment with no mass, every cut has the sums of the edge.
         can_cut = (
             jnp.where(objective.weight(left) == objective.weight(before), bits, bits >> (SEGMENT - 1)) != 0
         )
-        best = jnp.maximum(state[1], jnp.where(can_cut, objective.gain(left, total[..., None]), -jnp.inf))
+        gain = objective.gain(left, total[..., None])
+        best = jnp.where(can_cut & (gain > state[1]), gain, state[1])
         return left, best, lax.dynamic_update_index_in_dim(state[2], left, i + 1, 1)
 
-    start = *empty_sweep((*total.shape, cuts.shape[1]), total.dtype), edges
-    _, best, edges = lax.fori_loop(jnp.uint32(0), jnp.uint32(len(cuts)), advance, start)
+    start = *empty_sweep((*total.shape, edges.shape[3]), total.dtype), edges
+    _, best, edges = lax.fori_loop(jnp.uint32(0), jnp.uint32(edges.shape[1] - 1), advance, start)
     return edges, best
 
 
@@ -107,7 +116,8 @@ def _fold_set_bits(
         )
         return word, bits, add(places, jnp.arange(batch, dtype=count.dtype) < count, state[2])
 
-    return lax.while_loop(lambda state: state[0] < len(words), add_batch, (jnp.uint32(0), words[0], start))[2]
+    first = jnp.where(words.max() > 0, 0, len(words)).astype(jnp.uint32)  # most tiles have none
+    return lax.while_loop(lambda state: state[0] < len(words), add_batch, (first, words[0], start))[2]
 
 
 class _Signed:

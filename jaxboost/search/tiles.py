@@ -13,6 +13,8 @@ from jaxboost.search.plan import Plan
 from jaxboost.sources import Source
 from jaxboost.threads import in_threads, thread_count
 
+_MIN_COPIED_COLUMNS = 16
+
 
 class Columns(PyTree):
     """The columns of a source, on their way into an index."""
@@ -39,7 +41,10 @@ class Columns(PyTree):
         if matrix is None:
             return np.asarray(_on_device(self, features))
         if np.array_equal(features, np.arange(features[0], features[0] + len(features))):
-            return np.array(matrix[:, features[0] : features[-1] + 1].T, jnp.result_type(float), order="C")
+            block = matrix[:, features[0] : features[-1] + 1]
+            # Copied first, a wide block is fetched from memory once, and not once for each column.
+            block = block.copy("K") if len(features) >= _MIN_COPIED_COLUMNS else block
+            return np.array(block.T, jnp.result_type(float), order="C")
         return np.array(matrix.T[features], jnp.result_type(float), order="C")
 
     def most_distinct(self, features: np.ndarray, plan: Plan) -> int:
