@@ -15,7 +15,9 @@ import jaxboost as jb
 
 BAND_X = np.arange(1.0, 13)[:, None]
 BAND_Y = np.where((BAND_X[:, 0] >= 4) & (BAND_X[:, 0] <= 7), 1, -1)
-LETTER_PARTS = pytest.mark.xfail(reason="67.0%: the fits part at a near-tie in round 139, and then wander")
+LETTER_PARTS = pytest.mark.xfail(
+    reason="67.0%: in round 139, gains 9.8e-7 of a node's weight apart count as tied"
+)
 
 
 def accuracy(model, X, y):

@@ -45,10 +45,8 @@ def sifted_gains(
             segment, problem, lane = places // (problems * size), places // size % problems, places % size
             members = take(order.rows, (segment, first + lane))
             steps = masses.by_row(in_row_major(members.T), problem)
-            bits, whole = (
-                jnp.where(is_real, take(order.cuts, (segment, first + lane)), 0),
-                take(total, np.s_[:, problem]),
-            )
+            bits = jnp.where(is_real, take(order.cuts, (segment, first + lane)), 0)
+            whole = take(total, np.s_[:, problem])
 
             def score(item: tuple[Array, Array], _: Array, left: Array) -> Array:
                 return jnp.where((bits >> item[1]) & 1 == 1, objective.gain(left, whole), -jnp.inf)
@@ -81,12 +79,10 @@ def _sum_to_edges(
     """
 
     def advance(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        left, bits = state[0] + segment_sums(i), segment_cuts(i)
-        before = lax.dynamic_index_in_dim(state[2], i, 1, keepdims=False)
+        step, bits = segment_sums(i), segment_cuts(i)
+        left = state[0] + step
         # In a segment with no mass, every cut has the sums of the edge.
-        can_cut = (
-            jnp.where(objective.weight(left) == objective.weight(before), bits, bits >> (SEGMENT - 1)) != 0
-        )
+        can_cut = jnp.where(objective.weight(step) == 0, bits, bits >> (SEGMENT - 1)) != 0
         gain = objective.gain(left, total[..., None])
         best = jnp.where(can_cut & (gain > state[1]), gain, state[1])
         return left, best, lax.dynamic_update_index_in_dim(state[2], left, i + 1, 1)
