@@ -97,7 +97,7 @@ def _fold_set_bits(
 ) -> Array:
     """Fold `add(places, is_real, value)` over the places of the set bits in `words`, `batch` at a time."""
 
-    def take_bit(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def take_bit(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         word, bits, count, places = state
         bit, is_empty = 31 - lax.clz(bits | 1), bits == 0
         places = lax.dynamic_update_index_in_dim(places, word * 32 + bit, count, 0)
