@@ -121,9 +121,8 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
         lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, growth.first, 0), growth.nodes, level
     )
     at = own if width > 1 else jnp.zeros(1, jnp.int32)  # all rows start at the root
-    child = look_up(level.child, at)
-    moved = child + ~level.goes_left(at, data.cells(look_up(level.feature, at)))
-    node = stored(jnp.where((place < width) & (child > 0), moved, growth.node))
+    moves = (place < width) & (look_up(level.child, at) > 0)
+    node = stored(jnp.where(moves, level.descend(at, data.cells), growth.node))
     return _Growth(nodes, node, growth.end, growth.end + made[-1], growth.depth + 1)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.pytree import PyTree
+from jaxboost.search.access import look_up
 from jaxboost.sources import Source
 
 
@@ -60,8 +61,8 @@ class Nodes(PyTree):
 
     def descend(self, node: Array, cells: Callable[[Array], Array]) -> Array:
         """Move each row one level down from its `node`, unless that is a leaf."""
-        child = self.child[node]
-        return jnp.where(child > 0, child + ~self.goes_left(node, cells(self.feature[node])), node)
+        child, feature = look_up(self.child, node), look_up(self.feature, node)
+        return jnp.where(child > 0, child + ~self.goes_left(node, cells(feature)), node)
 
     def leaves(self, source: Source) -> Array:
         """`[rows]`: the leaf that each row reaches."""
