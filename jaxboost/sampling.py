@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jaxboost.inputs.labels import Truth
 from jaxboost.search.access import count_below
-from jaxboost.search.plan import default_plan
+from jaxboost.search.plan import Plan
 from jaxboost.search.sums import running_sum
 from jaxboost.settings import Settings, positive
 from jaxboost.task import Task
@@ -68,12 +68,12 @@ class Undersample(Sampler):
         return (_uniform(key, len(weights)) < chance[truth.y]).astype(float)
 
 
-def draw_rows(weights: Array, key: Array) -> Array:
+def draw_rows(weights: Array, key: Array, plan: Plan) -> Array:
     """`[rows]` row numbers, drawn with replacement in proportion to `weights`, which sum to 1."""
     # Whole numbers add up exactly, so a row of weight zero is never drawn.
-    ends = running_sum(jnp.round(lax.stop_gradient(weights) * 2**30).astype(jnp.uint32), default_plan())
+    ends = running_sum(jnp.round(lax.stop_gradient(weights) * 2**30).astype(jnp.uint32), plan)
     darts = (jax.random.bits(key, weights.shape, jnp.uint32) >> 2) % ends[-1]
-    return count_below(ends, darts + 1)
+    return count_below(ends, darts + 1, plan)
 
 
 def _uniform(key: Array, rows: int) -> Array:

@@ -1,5 +1,6 @@
 """The Mosaic GPU kernels lower for CUDA anywhere, and on their own GPU equal the portable code."""
 
+import contextlib
 import dataclasses
 from unittest import mock
 
@@ -9,7 +10,7 @@ import pytest
 from samples import assert_same_trees, blobs
 
 import jaxboost as jb
-from jaxboost.search import plan
+from jaxboost.search import plan, trial
 
 CASES = pytest.mark.parametrize(
     ("rows", "features", "classes", "bins", "rule", "learner"),
@@ -25,24 +26,40 @@ CASES = pytest.mark.parametrize(
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="Mosaic GPU has another interface in JAX 0.10")
 @CASES
 def test_kernels_lower_for_cuda(rows, features, classes, bins, rule, learner):
-    with_kernels = dataclasses.replace(plan.ACCELERATOR, kernels=True)
-    shapes = jax.ShapeDtypeStruct((rows, features), np.int16), jax.ShapeDtypeStruct((rows,), np.float32)
+    X, y = jax.ShapeDtypeStruct((rows, features), np.int16), jax.ShapeDtypeStruct((rows,), np.float32)
+    data = jax.eval_shape(lambda X: jb.prepare(X, max_bins=bins), X)
+    data = data.replace(plan=dataclasses.replace(plan.ACCELERATOR, kernels=True))
+    fit = jax.jit(lambda data, y: jb.fit(data, y, 2, rule=rule, learner=learner, num_classes=classes))
+    with mock.patch.object(trial, "passes", return_value=True):
+        assert "mosaic_gpu" in fit.trace(data, y).lower(lowering_platforms=("cuda",)).as_text()
 
-    def fit(X, y):
-        return jb.fit(jb.prepare(X, max_bins=bins), y, 2, rule=rule, learner=learner, num_classes=classes)
 
-    with mock.patch.object(plan, "plan_for", return_value=with_kernels):
-        assert "mosaic_gpu" in jax.jit(fit).trace(*shapes).lower(lowering_platforms=("cuda",)).as_text()
+@pytest.mark.parametrize(
+    ("outcome", "cause"),
+    [
+        (lambda plan: np.arange(3), None),
+        (lambda plan: np.arange(3) + plan.kernels, "Not equal"),
+        (lambda plan: plan.renamed, "AttributeError"),
+    ],
+)
+def test_a_kernel_is_used_only_if_it_passes_its_trial(outcome, cause, monkeypatch):
+    devices = jax.devices()
+    monkeypatch.setattr(jax, "local_devices", lambda backend: devices)
+    monkeypatch.setattr(trial, "plan_for", lambda _: dataclasses.replace(plan.ACCELERATOR, kernels=True))
+    with pytest.warns(RuntimeWarning, match=cause) if cause else contextlib.nullcontext():
+        assert trial.passes(outcome) == (cause is None)
 
 
 @pytest.mark.skipif(not plan.default_plan().kernels, reason="the kernels are not used on this device")
+@pytest.mark.filterwarnings("error:A GPU kernel")
 @CASES
 def test_kernels_give_the_portable_model(rows, features, classes, bins, rule, learner):
     X, y = blobs(classes, rows, features)
     X[:, 3] = X[:, 3].round()
     data = jb.prepare(X[:, ::-1], max_bins=bins)
-    portable = data.replace(numeric=data.numeric.replace(plan=data.numeric.plan.portable()))
-    assert_same_trees(*(jb.fit(either, y, 30, rule=rule, learner=learner) for either in (data, portable)))
+    found = jb.fit(data, y, 30, rule=rule, learner=learner)
+    with mock.patch("jaxboost.search.data.plan_for", return_value=plan.ACCELERATOR):
+        assert not data.plan.kernels
+        assert_same_trees(found, jb.fit(data, y, 30, rule=rule, learner=learner))

@@ -19,7 +19,7 @@ from jaxboost.search import plan
 from jaxboost.search.access import count_below
 from jaxboost.search.bins import Bins
 from jaxboost.search.criteria import CRITERIA
-from jaxboost.search.level import midpoint
+from jaxboost.search.level import SquaredError, midpoint
 from jaxboost.search.order import Order
 from jaxboost.search.sums import group_sum
 
@@ -94,7 +94,6 @@ def check_node(tree, node, depth, X, y, weights, criterion, classes, min_rows, c
         * (np.ptp(y) ** 2 if classes is None else 1)
     )
     assert reference.gain(left, y, weights, criterion, classes) >= max(gain for gain, _, _ in found) - slack
-    assert tree.feature[node] != 6, "a tie goes to the lowest feature"
     low, high = x[left & ~np.isnan(x)], x[~left & ~np.isnan(x)]
     if not tree.categorical[node] and len(low) and len(high):
         middle = (float(low.max()) + float(high.min())) / 2
@@ -208,8 +207,7 @@ def best_gini_gain(column, masses):
 def test_counting_below_is_searchsorted(plan_name, size):
     rng = np.random.default_rng(0)
     ordered, values = np.sort(rng.integers(200, size=size)), np.arange(-1, 202)
-    with using(plan_name):
-        found = jax.jit(lambda *given: count_below(*given))(ordered, values)
+    found = jax.jit(count_below, static_argnums=2)(ordered, values, PLANS[plan_name])
     np.testing.assert_array_equal(found, np.minimum(np.searchsorted(ordered, values), size - 1))
 
 
@@ -227,6 +225,90 @@ def test_a_bound_is_never_below_a_cut_inside_its_step(name, classes):
     assert (bound < criterion.impurity(jax.numpy.asarray(total))).mean() > 0.3, (
         "a bound must also exclude something"
     )
+
+
+@pytest.mark.parametrize("far", [0, 1e6])
+def test_a_bound_on_squared_error_is_never_below_a_cut(far):
+    rng = np.random.default_rng(0)
+    weight = rng.integers(2**20, size=(96, 500))
+    residual = weight * rng.standard_normal(weight.shape)
+    residual[rng.integers(96, size=500), np.arange(500)] += far * rng.choice([-100, 100], 500)
+    table = np.stack([weight, residual], axis=1).astype(np.int32)
+    left, objective = np.moveaxis(table.cumsum(0), 1, 0)[..., None], SquaredError("gini", 2, 1, (), False)
+    edges = np.concatenate([0 * left[:, :1], left[:, 7::8]], axis=1)
+    bound = jax.jit(lambda table, *ends: objective.bounder(table, table.sum(0))(*ends))
+    bound = bound(table, edges[:, :-1], edges[:, 1:])
+    gain = np.asarray(jax.jit(objective.gain)(left, left[:, -1:])).reshape(12, 8, 500, 1)
+    assert (bound >= gain.max(1)).all()
+    assert np.isfinite(bound).all()
+
+
+@pytest.mark.parametrize(
+    ("far", "weight"), [([1e6], 1e-6), ([-1e9], 1e-12), ([1e12, -1e12], 1e-20), ([1e30], 1e-30)]
+)
+@pytest.mark.parametrize("bins", [None, pytest.param(256, marks=pytest.mark.slow)])
+def test_a_far_target_leaves_the_other_rows_their_splits(far, weight, bins):
+    X, y = blobs(None, rows=20_000)
+    y[: len(far)], weights = far, np.where(np.arange(len(y)) < len(far), weight, 1)
+    model = jb.fit(jb.prepare(X, max_bins=bins), y, 1, rule=jb.R2(), weights=weights)
+    left = X[:, model.hypotheses.feature[0, 0]] <= model.hypotheses.threshold[0, 0]
+    masses = np.column_stack([weights, weights * y])
+    best = max(best_squared_error_gain(column, masses) for column in X.T)
+    assert best_squared_error_gain(left, masses) > best * (0.99 if bins else 0.9999)
+    means = [np.average(y[side], weights=weights[side]) for side in (left, ~left)]
+    np.testing.assert_allclose(model.hypotheses.value[0, 1:], means, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_far_target_among_two_million_rows():
+    X, y = blobs(None, rows=2_000_000)
+    y[np.abs(X).sum(1).argmin()] = 300_000
+    feature = jb.fit(X, y, 1, rule=jb.R2()).hypotheses.feature[0, 0]
+    masses = np.column_stack([np.ones(len(y)), y])
+    assert feature == np.argmax([best_squared_error_gain(column, masses) for column in X.T]) == 0
+
+
+def best_squared_error_gain(column, masses):
+    """From `[rows, 2]` weights and weighted targets."""
+    order, total = np.argsort(column), masses.sum(0)
+    left = masses[order].cumsum(0)[:-1][column[order][1:] != column[order][:-1]]
+    explained = lambda side: side[..., 1] ** 2 / np.maximum(side[..., 0], 1e-9)
+    return (explained(left) + explained(total - left)).max() - explained(total)
+
+
+@pytest.mark.parametrize(
+    ("plan_name", "depth", "bins"),
+    [
+        ("cpu", 1, None),
+        ("cpu-tiled", 1, 256),
+        *(
+            pytest.param(*values, marks=pytest.mark.slow)
+            for values in [("cpu-tiled", 1, None), ("cpu-tiled", 21, None), ("accelerator-tiled", 2, None)]
+        ),
+    ],
+)
+def test_tied_features_are_chosen_equally_often(plan_name, depth, bins, monkeypatch):
+    monkeypatch.setattr(data_module, "_MAX_WINDOWED_CHANNELS", 0)
+    X, y = blobs(rows=ROWS)
+    with using(plan_name):
+        data = jb.prepare(np.tile(X[:, :1], FEATURES), max_bins=bins)
+        learner = jb.Tree(depth, min_leaf_rows=1 + 4 * (depth > 2))
+        first, again, other = (jb.fit(data, y, 280, learner=learner, key=key) for key in (1, 1, 2))
+    counts = np.bincount(first.hypotheses.feature[:, 0], minlength=FEATURES)
+    assert first.rounds_used == 280
+    assert 20 < counts.min() <= counts.max() < 60
+    assert_identical(first, again)
+    assert (first.hypotheses.feature != other.hypotheses.feature)[:, 0].mean() > 0.7
+
+
+def test_many_classes_still_find_the_best_categories(monkeypatch):
+    """Only some classes then get an order of the categories: those that the categories tell most about."""
+    monkeypatch.setattr("jaxboost.search.histogram._MAX_ORDERED_SUMS", 0)
+    rng = np.random.default_rng(0)
+    codes = rng.integers(12, size=(600, 1))
+    y = np.where(codes[:, 0] % 3 == 1, 7, rng.integers(7, size=600))
+    model = jb.fit(jb.prepare(codes, categorical=[0]), y, 1)
+    np.testing.assert_array_equal(model.predict(codes) == 7, y == 7)
 
 
 def test_a_bin_for_each_value_gives_the_exact_model():
@@ -273,7 +355,9 @@ def test_group_sums_are_accurate_in_light_groups_too(rows, groups):
     values = (rng.random(rows) * 10.0 ** -(group % 25)).astype(np.float32)
     expected = np.bincount(group, values.astype(float))[:groups]
     np.testing.assert_allclose(
-        jax.jit(group_sum, static_argnums=2)(values[:, None], group, groups)[:, 0], expected, rtol=2e-6
+        jax.jit(group_sum, static_argnums=(2, 3))(values[:, None], group, groups, plan.default_plan())[:, 0],
+        expected,
+        rtol=2e-6,
     )
 
 
@@ -281,19 +365,6 @@ def test_group_sums_are_accurate_in_light_groups_too(rows, groups):
 def test_a_large_matrix_used_in_place_gives_the_same_model_as_a_copy():
     X, y = blobs(rows=1100, features=4000)
     assert_identical(jb.fit(X, y, 5), jb.fit(jb.prepare(X), y, 5))
-
-
-def test_prepared_data_does_not_change_with_the_callers_array():
-    X, y = blobs()
-    data, expected = jb.prepare(X), jb.fit(X, y, 5)
-    X[:] = 0
-    assert_identical(jb.fit(data, y, 5), expected)
-
-
-def test_an_index_that_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr("jaxboost.search.memory.memory_size", lambda: 100)
-    with pytest.raises(MemoryError, match=r"96 rows x 4 features needs .* max_bins"):
-        jb.prepare(blobs()[0])
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -56,7 +56,7 @@ class Learner(Settings):
             if self.takes_weights:
                 return self.fit(X, task.replace(y=y, weights=weights), key)
             draw_key, key = jax.random.split(key)
-            rows, even = draw_rows(weights, draw_key), jnp.full_like(weights, 1 / len(weights))
+            rows, even = draw_rows(weights, draw_key, data.plan), jnp.full_like(weights, 1 / len(weights))
             return self.fit(X[rows], task.replace(y=y[rows], weights=even, sample_weights=even), key)
 
         if task.y.ndim == 1:

@@ -12,7 +12,8 @@ from jaxboost.learners.nodes import Nodes
 from jaxboost.pytree import PyTree
 from jaxboost.search.access import look_up, stored
 from jaxboost.search.data import Data
-from jaxboost.search.level import FEW_NODES, Deposit, FeatureDraw, Level, Objective, choose
+from jaxboost.search.level import FEW_NODES, Deposit, FeatureDraw, Level, Objective, SquaredError, choose
+from jaxboost.search.plan import Plan
 from jaxboost.search.sums import group_max, group_sum
 from jaxboost.task import Task
 
@@ -56,7 +57,7 @@ def grow(data: Data, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Arr
         unfinished = lambda growth: (growth.first < growth.end) & (growth.depth < limits.depth)  # noqa: E731
         growth = lax.while_loop(unfinished, functools.partial(split, widest), growth)
     nodes = jax.tree.map(lambda field: field[:capacity], growth.nodes)
-    return _fill_leaves(nodes, growth.node, task), growth.node
+    return _fill_leaves(nodes, growth.node, task, data.plan), growth.node
 
 
 def _blank(size: int, words: int) -> Nodes:
@@ -66,13 +67,15 @@ def _blank(size: int, words: int) -> Nodes:
 
 def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int, growth: _Growth) -> _Growth:
     """Split every node of one level that can be split, and move the rows down."""
+    plan = data.plan
     place = jnp.where(growth.node >= growth.first, growth.node - growth.first, width)
     active = jnp.where(task.row_weights > 0, place, width)
     if width == 1:  # the root, where both kinds of weight sum to 1
         weight = cover = jnp.ones(1, float)
     else:
-        weight, cover = group_sum(jnp.stack([task.row_weights, task.sample_weights], axis=1), place, width).T
-    low, span = _target_ranges(task, active, width)
+        both = jnp.stack([task.row_weights, task.sample_weights], axis=1)
+        weight, cover = group_sum(both, place, width, plan).T
+    span = _target_span(task, active, width)
 
     # Pure nodes are left out of a wide level, so that its cost follows the nodes that remain.
     own = jnp.minimum(place, width - 1)
@@ -85,22 +88,24 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
     # Each node's weight is spread over the whole integer range, so a light node loses no precision.
     budget = 2.0 ** (30 if weight.dtype == jnp.float32 else 52)
     weights = task.weights.reshape(len(place), -1)
-    units = jnp.maximum(jnp.round(weights / look_up(weight, own)[:, None] * budget), 1)
-    units = stored(jnp.where((weights > 0) & (node < width)[:, None], units, 0))
-    y, variance = task.y.reshape(weights.shape), None
+    shares = jnp.where((node < width)[:, None], weights / look_up(weight, own)[:, None], 0)
+    counted, y = (weights > 0) & (node < width)[:, None], task.y.reshape(weights.shape)
     if task.num_classes is None:
-        y = jnp.clip((y - low[own]) / jnp.where(span > 0, span, 1)[own][:, None], 0, 1)
-        variance = _variance(y, units / budget, node, width)
+        counted &= look_up(span, own)[:, None] > 0
+        y, deviation = _residuals(y, shares, active, span, plan)
+        y = jnp.round(y * budget)
+    units = stored(jnp.where(counted, jnp.maximum(jnp.round(shares * budget), 1), 0), plan)
     deposits, objective = _deposits(y, units, task, limits)
     draw = _draw_features(data.source.shape[1], limits.features, width, key, growth.depth)
-    found = data.split(Level(node, deposits, draw, variance, slot[-1] + 1, width, objective))
+    tie_seed = jax.random.key_data(key)[0]
+    found = data.split(Level(node, deposits, draw, tie_seed, slot[-1] + 1, width, objective))
     if width > FEW_NODES:
         found = jax.tree.map(lambda field: field[slot], found)
 
     splits = is_open & (found.gain > -jnp.inf) & (found.tolerance > 0)
     gain = jnp.maximum(found.gain, 0) / budget * weight
     if task.num_classes is None:  # in units of the squared range of all targets, which cannot overflow
-        gain *= (span / _target_ranges(task, jnp.where(task.row_weights > 0, 0, 1), 1)[1][0]) ** 2 / 2
+        gain *= (deviation * span / _target_span(task, jnp.where(task.row_weights > 0, 0, 1), 1)) ** 2
     made = 2 * jnp.cumsum(splits, dtype=jnp.int32)
     categorical = (
         jnp.zeros(width, bool) if data.is_categorical is None else data.is_categorical[found.feature]
@@ -116,43 +121,47 @@ def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int,
         weight=weight,
         cover=cover,
     )
-    level = stored(choose(splits, level, _blank(width, data.words)))
+    level = stored(choose(splits, level, _blank(width, data.words)), plan)
     nodes = jax.tree.map(
         lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, growth.first, 0), growth.nodes, level
     )
     at = own if width > 1 else jnp.zeros(1, jnp.int32)  # all rows start at the root
     moves = (place < width) & (look_up(level.child, at) > 0)
-    node = stored(jnp.where(moves, level.descend(at, data.cells), growth.node))
+    node = stored(jnp.where(moves, level.descend(at, data.cells), growth.node), plan)
     return _Growth(nodes, node, growth.end, growth.end + made[-1], growth.depth + 1)
 
 
-def _target_ranges(task: Task, node: Array, width: int) -> tuple[Array, Array]:
-    """Each node's least target, `[nodes, outputs]`, and its widest range of targets, `[nodes]`."""
+def _target_span(task: Task, node: Array, width: int) -> Array:
+    """`[nodes]`: the widest range of any output's targets in each node."""
     y = task.y.reshape(len(node), -1).astype(float)
     highest = jax.vmap(lambda column: group_max(column, node, width), 1, 1)
-    low = -highest(-y)
-    return low, jnp.where(task.weights.reshape(y.shape).any(0)[None], highest(y) - low, 0).max(1)
+    return jnp.where(task.weights.reshape(y.shape).any(0)[None], highest(y) + highest(-y), 0).max(1)
 
 
-def _variance(y: Array, weights: Array, node: Array, width: int) -> Array:
-    """`[nodes]`, from `[rows, outputs]` targets and weights that sum to 1 in each node."""
-    weight, total = jnp.split(
-        group_sum(jnp.concatenate([weights, weights * y], axis=1), node, width), 2, axis=1
-    )
-    centred = y - (total / jnp.where(weight > 0, weight, 1))[jnp.minimum(node, width - 1)]
-    return group_sum((weights * centred**2).sum(1, keepdims=True), node, width)[:, 0]
+def _residuals(y: Array, shares: Array, node: Array, span: Array, plan: Plan) -> tuple[Array, Array]:
+    """Weighted differences from each node's mean, scaled so that their sizes sum to 1 in each node.
+
+    `y` and `shares` are `[rows, outputs]`. Also gives the `[nodes]` scales, as fractions of `span`.
+    """
+    width, own = len(span), jnp.minimum(node, len(span) - 1)
+    weight, total = jnp.split(group_sum(jnp.hstack([shares, shares * y]), node, width, plan), 2, axis=1)
+    unit = look_up(span, own)[:, None]
+    residuals = shares * ((y - _ratio(total, weight)[own]) / unit)
+    residuals = stored(jnp.where((shares > 0) & (unit > 0), residuals, 0), plan)
+    deviation = group_sum(jnp.abs(residuals).sum(1, keepdims=True), node, width, plan)[:, 0]
+    return residuals / look_up(jnp.where(deviation > 0, deviation, 1), own)[:, None], deviation
 
 
 def _deposits(y: Array, units: Array, task: Task, limits: Limits) -> tuple[tuple[Deposit, ...], Objective]:
-    """The class masses that each row adds. `y` holds classes, or targets scaled to [0, 1]."""
+    """What each row adds to the sums. `y` holds classes, or for regression whole weighted residuals."""
     (rows, outputs), classes = y.shape, task.num_classes
     ungrouped = jnp.zeros(rows, jnp.int32)
     labelled = classes is not None and outputs == 1
     if labelled:
         deposits = [Deposit(y[:, 0], units.astype(int), classes or 2)]
     else:
-        upper = jnp.round(units * y).astype(int)
-        deposits = [Deposit(ungrouped, jnp.concatenate([units.astype(int) - upper, upper], axis=1), 1)]
+        amounts = [units, y] if classes is None else [units * (1 - y), units * y]
+        deposits = [Deposit(ungrouped, jnp.hstack(amounts).astype(int), 1)]
     sizes: list[tuple[Any, int]] = [(1, limits.min_rows)] * (limits.min_rows > 1)
     if limits.min_weight > 0:
         sizes.append((jnp.ceil(task.row_weights * 2**30), round(limits.min_weight * 2**30)))
@@ -160,8 +169,10 @@ def _deposits(y: Array, units: Array, task: Task, limits: Limits) -> tuple[tuple
         Deposit(ungrouped, jnp.where(units.any(1), size, 0).astype(int)[:, None], 1) for size, _ in sizes
     ]
     least = [needed for _, needed in sizes]
-    objective = Objective(limits.criterion, classes or 2, outputs, tuple(least), labelled and not least)
-    return tuple(deposits), objective
+    kind = SquaredError if classes is None else Objective
+    return tuple(deposits), kind(
+        limits.criterion, classes or 2, outputs, tuple(least), labelled and not least
+    )
 
 
 def _draw_features(features: int, size: int, width: int, key: Array, depth: Any) -> FeatureDraw | None:
@@ -172,13 +183,13 @@ def _draw_features(features: int, size: int, width: int, key: Array, depth: Any)
     return FeatureDraw(jax.random.permutation(ring_key, features), start, size)
 
 
-def _fill_leaves(nodes: Nodes, leaf: Array, task: Task) -> Nodes:
+def _fill_leaves(nodes: Nodes, leaf: Array, task: Task, plan: Plan) -> Nodes:
     """Give each leaf its weights and value, in floating point and with gradients."""
     size, rows, classes = len(nodes.child), len(leaf), task.num_classes
 
     def sums(values: Array, within: Any = 0, groups: int = 1) -> Array:
         """`[size, groups, k]` sums of `[rows, k]` values. A root that is a leaf borrows its left child's."""
-        found = group_sum(values, jnp.maximum(leaf - 1, 0) * groups + within, (size - 1) * groups)
+        found = group_sum(values, jnp.maximum(leaf - 1, 0) * groups + within, (size - 1) * groups, plan)
         found, is_split = found.reshape(size - 1, groups, -1), nodes.child[0] > 0
         return jnp.concatenate([jnp.where(is_split, 0, found[:1]), jnp.where(is_split, found, 0)])
 
@@ -189,10 +200,10 @@ def _fill_leaves(nodes: Nodes, leaf: Array, task: Task) -> Nodes:
 
     if classes is None:
         weight, cover = by_leaf(task.weights)
-        # Sums of differences from one target keep their precision when all targets lie far from zero.
-        anchor = lax.stop_gradient(_target_ranges(task, jnp.where(task.row_weights > 0, leaf, size), size)[0])
-        anchor = jnp.where(jnp.isfinite(anchor), anchor, 0).reshape(weight.shape)
-        value = anchor + by_leaf(_ratio(task.weights, weight[leaf]) * (task.y - anchor[leaf]))[0]
+        # Sums of differences from a first estimate keep their precision when targets lie far from zero.
+        shares = _ratio(task.weights, weight[leaf])
+        estimate = lax.stop_gradient(by_leaf(shares * task.y)[0])
+        value = estimate + by_leaf(shares * (task.y - estimate[leaf]))[0]
     else:
         if task.y.ndim == 1:
             masses = sums(task.weights[:, None], task.y, classes)[..., 0]

@@ -70,7 +70,7 @@ class Tree(Learner):
             features=max(1, int(self.feature_fraction * features + 1e-9)),
         )
         nodes, leaf = grow(data, task, limits, key)
-        return nodes, look_up(stored(vote(nodes.value, nodes.leaf_weight)), leaf)
+        return nodes, look_up(stored(vote(nodes.value, nodes.leaf_weight), data.plan), leaf)
 
     def votes(self, hypothesis: Nodes, source: Source, vote: Vote, per_class: bool) -> Array:
         table = vote(hypothesis.value, hypothesis.leaf_weight)

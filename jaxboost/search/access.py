@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.search.criteria import add_up
-from jaxboost.search.plan import default_plan
+from jaxboost.search.plan import Plan
 
 T = TypeVar("T")
 
@@ -32,30 +32,37 @@ def look_up(table: Array, index: Array) -> Array:
     return found
 
 
-def count_below(ordered: Array, values: Array) -> Array:
+def count_below(ordered: Array, values: Array, plan: Plan) -> Array:
     """`jnp.searchsorted(ordered, values)` for `[rows]` values, capped at the last position.
 
     On a CPU each step compares a value with a whole vector of keys, and is a pass over the values.
     """
-    fan, last = 16 if default_plan().serial else 2, len(ordered) - 1
+    fan, last = 16 if plan.serial else 2, len(ordered) - 1
     stride = next(fan**steps for steps in itertools.count() if fan ** (steps + 1) > last)
     ordered = jnp.pad(ordered, (0, stride * fan - len(ordered)), "edge")
     found = add_up(tuple((ordered[i * stride - 1] < values).astype(jnp.int32) for i in range(1, fan)))
     while stride := stride // fan:
-        found, keys = stored(found), ordered[stride - 1 :: stride].reshape(-1, fan)
+        found, keys = stored(found, plan), ordered[stride - 1 :: stride].reshape(-1, fan)
         below = (take(keys, found) < values[:, None]).sum(1, dtype=jnp.int32)
         found = found * fan + jnp.minimum(below, fan - 1)
     return jnp.minimum(found, last)
 
 
-def stored(arrays: T) -> T:
+def stored(arrays: T, plan: Plan) -> T:
     """Compute `arrays` once. On a CPU, XLA would repeat their steps in every operation that reads them."""
-    return lax.optimization_barrier(arrays) if default_plan().serial else arrays
+    return lax.optimization_barrier(arrays) if plan.serial else arrays
 
 
 def in_row_major(array: Array) -> Array:
     """Store `array` with its last axis innermost, whatever the layout that it was made in."""
     return lax.optimization_barrier(array.ravel()).reshape(array.shape)
+
+
+def scramble(words: Array) -> Array:
+    """A one-to-one hash of unsigned 32-bit words: the last step of Appleby's MurmurHash3."""
+    for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        words = (words ^ (words >> shift)) * jnp.uint32(multiplier)
+    return words
 
 
 def pack_bits(flags: Array) -> Array:

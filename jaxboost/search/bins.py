@@ -32,6 +32,10 @@ class Bins(PyTree):
         """The number of bins of each column."""
         return self.highest.shape[-1]
 
+    def tuned(self, plan: Plan, rows: int) -> "Bins":
+        """The same index for another plan."""
+        return self.replace(plan=plan)
+
     def cells(self, columns: Array) -> Array:
         """For one column of each row, a value on the same side of every split as the real one."""
         if len(columns) == 1:
@@ -50,7 +54,7 @@ def bin_columns(
     kept: slice,
 ) -> Bins:
     """Give each of `features` at most `bins` bins of values, and code the rows in `kept`."""
-    settings = bins, has_missing, categorical
+    settings = bins, has_missing, categorical, plan
     size = tile_size(len(features), plan.sort_cells // columns.rows)
     if plan.serial and not columns.traced:
         codes = aligned_empty(
@@ -74,7 +78,11 @@ def bin_columns(
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _bin_on_device(
-    columns: Columns, features: Array, settings: tuple[int, bool, bool], size: int, kept: tuple[int, int]
+    columns: Columns,
+    features: Array,
+    settings: tuple[int, bool, bool, Plan],
+    size: int,
+    kept: tuple[int, int],
 ) -> Any:
     def one(feature: Array) -> tuple[Array, Array, Array]:
         codes, lowest, highest = _bin_column(jnp, *settings, columns.on_device(feature[None])[0])
@@ -83,7 +91,7 @@ def _bin_on_device(
     return lax.map(one, features, batch_size=size)
 
 
-_count_below = jax.jit(count_below)
+_count_below = jax.jit(count_below, static_argnums=2)
 
 
 def _code_dtype(size: int) -> np.dtype:
@@ -91,7 +99,7 @@ def _code_dtype(size: int) -> np.dtype:
 
 
 def _bin_column(
-    xp: Any, bins: int, has_missing: bool, categorical: bool, values: Any
+    xp: Any, bins: int, has_missing: bool, categorical: bool, plan: Plan, values: Any
 ) -> tuple[Any, Any, Any]:
     """The codes of `[rows]` values and the range of each bin, in NumPy or JAX as `xp` says."""
     missing = xp.isnan(values)
@@ -103,8 +111,8 @@ def _bin_column(
         values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)  # as devices see them
         lowest, highest = _quantile_ranges(xp, bins, xp.sort(values), xp.maximum((~missing).sum(), 1))
         # Once there are enough rows to repay compiling it, XLA's search is ten times faster than NumPy's.
-        search = np.searchsorted if xp is np and len(values) < 2**15 else _count_below
-        codes = xp.asarray(search(highest, values))
+        few = xp is np and len(values) < 2**15
+        codes = np.searchsorted(highest, values) if few else xp.asarray(_count_below(highest, values, plan))
     if has_missing:
         codes = xp.where(missing, bins, codes)
         lowest, highest = (xp.append(edges, xp.full(1, np.nan, edges.dtype)) for edges in (lowest, highest))

@@ -1,8 +1,7 @@
 """Split criteria, on integer class masses with the class axis first.
 
 A criterion is an impurity that is concave in the masses, so the gain of a cut is convex in the
-masses on its left. Squared error needs no criterion of its own: scaled to [0, 1], a target is a
-soft two-class label, whose Gini gain is twice its drop in squared error.
+masses on its left. So is the drop in squared error, in the weight and the residual on its left.
 """
 
 import functools
@@ -132,6 +131,27 @@ class Error(Criterion):
         if len(before) == 2:
             return super().bound(before, after, total)
         return _real(after.max(0) - total.max(0) + (total - before).max(0))
+
+
+def squared_error_gain(left: Sums, right: Sums) -> Array:
+    """The drop in squared error, from the weight and the sum of weighted residuals on each side."""
+    imbalance = left[1] * right[0] - right[1] * left[0]
+    return imbalance * imbalance / (left[0] * right[0] * (left[0] + right[0]) + 1)
+
+
+def squared_error_bound(low: Array, high: Array, before: Array, after: Array, total: Array) -> Array:
+    """An upper bound on that from `before` to `after`, if every row's residual is from `low` to `high`.
+
+    The rows in between are then a mix of those two residuals, and as in `pair_bound`, the gain is
+    highest when all of the one go left, and all of the other right.
+    """
+    (weight, residual), span = _real(after - before), jnp.maximum(high - low, 1e-30)
+    lows = jnp.clip((high * weight - residual) / span, 0, weight)
+    highs = jnp.clip((residual - low * weight) / span, 0, weight)
+    parts = jnp.stack([lows, low * lows]), jnp.stack([highs, high * highs])
+    left, right = _real(before), _real(total - after)
+    gains = [squared_error_gain(left + one, right + other) for one, other in (parts, parts[::-1])]
+    return jnp.maximum(*gains) * (1 + 1e-5)  # beside a far target, rounding can exceed the tolerance
 
 
 CRITERIA = {"gini": Gini(), "entropy": Entropy(), "exponential": Exponential(), "error": Error()}

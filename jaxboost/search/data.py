@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import jax
@@ -9,17 +10,35 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.inputs.schema import Encoded
-from jaxboost.pytree import static
+from jaxboost.pytree import eagerly, static
 from jaxboost.search.bins import Bins
 from jaxboost.search.exact import Cut, best_cuts
 from jaxboost.search.histogram import binned_split
-from jaxboost.search.level import FEW_NODES, Level, Split, better, by_windows, midpoint
+from jaxboost.search.level import FEW_NODES, Level, Split, by_windows, midpoint
 from jaxboost.search.order import Order
+from jaxboost.search.plan import Plan, device_of, plan_for
 from jaxboost.search.regroup import regrouped_cuts
 from jaxboost.search.scatter import MIN_KERNEL_ROWS
+from jaxboost.sources import Borrowed
 
 _MAX_WINDOWED_CHANNELS = 256
 """Beyond this many nodes times channels, regrouping the rows is cheaper than a pass for each window."""
+
+
+class _FollowsDevice:
+    """A field for a plan. It gives that of the device where the arrays are now, if that can be seen.
+
+    `jit` reads static fields before it traces the arrays, so inside it the plan is their device's too.
+    """
+
+    def __get__(self, data: "Data | None", owner: type) -> Any:
+        if data is None:
+            return None
+        device = data.device
+        return vars(data)["plan"] if device is None else plan_for(device)
+
+    def __set__(self, data: "Data", plan: Plan) -> None:
+        vars(data)["plan"] = plan
 
 
 class Data(Encoded):
@@ -30,6 +49,31 @@ class Data(Encoded):
     is_categorical: Any  # [features]
     valid: Any  # false if traced input held a value that concrete input is refused for
     rows: int = static()  # the source may have more: padding, which has weight zero in every fit
+    plan: Plan = static(default=_FollowsDevice())
+
+    @property
+    def device(self) -> jax.Device | None:
+        """The one device that holds the data, or None if it is traced or spread over a mesh."""
+        return device_of(self.source)
+
+    def on_device(self) -> AbstractContextManager[Any]:
+        """A context in which new arrays are placed with the data."""
+        device = self.device
+        return nullcontext() if device is None else jax.default_device(device)
+
+    def tuned(self) -> Self:
+        """The data with its indexes laid out for its plan, which changes when it moves to another device."""
+        plan, indexes = self.plan, {"numeric": self.numeric, "categorical": self.categorical}
+        stale = {name: index for name, index in indexes.items() if index and index.plan != plan}
+        rows = self.source.shape[0]
+        return self.replace(**{name: x.tuned(plan, rows) for name, x in stale.items()}) if stale else self
+
+    def owned(self) -> Self:
+        """The data with a copy of any memory that it borrows, for work that outlasts the call."""
+        if not isinstance(self.source, Borrowed):
+            return self
+        with eagerly():
+            return self.replace(source=jax.block_until_ready(jax.tree.map(jnp.copy, self.source)))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -70,11 +114,11 @@ class Data(Encoded):
                 search = functools.partial(binned_split, words=self.words, combine=combine)
                 in_turn = index.plan.serial or level.width > FEW_NODES or len(level.node) >= MIN_KERNEL_ROWS
                 found.append((_run_by_run(search) if in_turn else search)(index, level))
-        return functools.reduce(better, found)
+        return functools.reduce(level.better, found)
 
     def _exact_split(self, order: Order, level: Level) -> Split:
         cut = best_cuts(order, level) if level.width <= FEW_NODES else _run_by_run(_wide_cuts)(order, level)
-        feature = order.feature[cut.lane]
+        feature = cut.feature
         # Each row is read on its own node's feature, and the rows beside a cut are in that node.
         values = self.cells(
             feature if level.width == 1 else feature[jnp.minimum(level.node, level.width - 1)]

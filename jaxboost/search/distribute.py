@@ -41,7 +41,8 @@ def distribute(
         source = Matrix(jax.device_put(source.values, NamedSharding(mesh, source.values.sharding.spec)))
     recipe = Recipe.of(source, schema, max_bins, plan_for(mesh.local_devices[0]).portable())
     rows, features = source.shape
-    recipe.require_memory(rows, mesh.size)
+    with jax.default_device(mesh.local_devices[0]):
+        recipe.require_memory(rows, copied=isinstance(source, Matrix), devices=mesh.size)
     block = -(-(rows if by_rows else features) // mesh.size)
     with jax.set_mesh(None):  # each part is built on one device, whatever mesh the caller has set
         parts = (_row_parts if by_rows else _feature_parts)(source, recipe, mesh, block)
@@ -50,7 +51,7 @@ def distribute(
         sources, mesh, by_rows, block, (block * mesh.size if by_rows else rows, features), source.identity
     )
     return ShardedData(
-        spread, schema, numeric, categorical, recipe.categorical_mask(features), np.True_, rows
+        spread, schema, numeric, categorical, recipe.categorical_mask(features), np.True_, rows, recipe.plan
     )
 
 

@@ -40,7 +40,8 @@ def best_cuts(order: Order, level: Level) -> Cut:
     if level.width > 1:
         table = jnp.where(level.node[:, None, None] == jnp.arange(level.width)[None, None], table, 0)
     table = jnp.pad(table, ((0, 1), (0, 0), (0, 0)))
-    return _batchable_search(level.objective)(order, table, level.allows(order.feature), level.variance)
+    ranks = jnp.broadcast_to(level.ranks(order.feature), (level.width, order.lanes))
+    return _batchable_search(level.objective)(order, table, level.allows(order.feature), ranks)
 
 
 @functools.cache
@@ -70,12 +71,10 @@ def _batchable_search(objective: Objective) -> Callable[..., Cut]:
     return search
 
 
-def _search(
-    objective: Objective, order: Order, table: Array, allowed: Array | None, variance: Array | None
-) -> Cut:
+def _search(objective: Objective, order: Order, table: Array, allowed: Array | None, ranks: Array) -> Cut:
     table = in_row_major(table) if order.plan.serial else table
     total = _total(table)
-    tolerance = objective.tolerance(total, variance)
+    tolerance = objective.tolerance(total)
     is_open = (tolerance > 0)[:, None]  # in a pure node, every cut would tie
     is_open = jnp.broadcast_to(is_open, (len(is_open), order.lanes)) if allowed is None else is_open & allowed
     if len(table) - 1 < order.plan.min_pruned_rows:
@@ -84,7 +83,7 @@ def _search(
         pruned = sifted_gains if order.slots_last else piled_gains
         gains = pruned(objective, order, table, total, tolerance, is_open)
 
-    lane = first_best(gains, tolerance, axis=1)
+    lane = first_best(gains, tolerance, 1, ranks)
     rows, weight, cut_gains = (x[..., 0] for x in scan_lanes(objective, order, table, total, lane[:, None]))
     position = first_best(cut_gains, tolerance)
     problems = jnp.arange(len(lane))
@@ -98,6 +97,7 @@ def _search(
     return Cut(
         gain=gains[problems, lane],
         tolerance=tolerance,
+        feature=order.feature[lane],
         lane=lane,
         low=rows[low, problems],
         high=rows[high, problems],

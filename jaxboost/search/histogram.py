@@ -13,7 +13,6 @@ from jaxboost.search.level import (
     FEW_NODES,
     Level,
     Split,
-    better,
     by_windows,
     first_best,
     midpoint,
@@ -21,6 +20,10 @@ from jaxboost.search.level import (
 )
 from jaxboost.search.scatter import histograms, rows_in_play
 from jaxboost.search.sums import empty_sweep, running_sum, sweep, tile_size
+
+_MAX_ORDERED_SUMS = 2**23
+"""An order for each class costs categories x classes^2 sums. Past this many, only some classes get one."""
+_MIN_ORDERINGS = 2
 
 
 def binned_split(bins: Bins, level: Level, words: int, combine: Callable[[Array], Array]) -> Split:
@@ -43,7 +46,8 @@ def _orderings(bins: Bins, level: Level) -> int:
     """The number of orders in which each column's bins are tried."""
     objective = level.objective
     if bins.categorical:
-        return objective.outputs if objective.classes == 2 else objective.classes
+        affordable = max(_MAX_ORDERED_SUMS // (bins.size * level.channels), _MIN_ORDERINGS)
+        return min(objective.outputs if objective.classes == 2 else objective.classes, affordable)
     return 1 + bins.has_missing
 
 
@@ -63,12 +67,12 @@ def _search_nodes(
         return search_tile(jnp.int32(0))
 
     def keep_better(tile: Array, best: Split) -> Split:
-        return better(best, search_tile(jnp.minimum(tile * size, columns - size).astype(jnp.int32)))
+        return level.better(best, search_tile(jnp.minimum(tile * size, columns - size).astype(jnp.int32)))
 
     return lax.fori_loop(0, -(-columns // size), keep_better, no_split(lambda: search_tile(jnp.int32(0))))
 
 
-def _bin_orders(bins: Bins, level: Level, sums: Array) -> Array:
+def _bin_orders(bins: Bins, level: Level, sums: Array, total: Array) -> Array:
     """The orders in which to try the bins: `[bins, nodes or 1, columns or 1, orderings]`."""
     if not bins.categorical:
         ascending = jnp.arange(bins.size, dtype=jnp.int32)
@@ -76,18 +80,20 @@ def _bin_orders(bins: Bins, level: Level, sums: Array) -> Array:
         return jnp.stack(orders, axis=-1)[:, None, None]
     # For two classes or a mean, the best subset is a prefix of the categories in order of their
     # class share (Breiman et al., 1984). With more classes or outputs, each one's order is tried.
-    objective = level.objective
-    masses = sums[:, : objective.classes * objective.outputs].astype(float)
-    masses = masses.reshape(bins.size, objective.classes, objective.outputs, *sums.shape[2:])
-    shares = (masses / jnp.maximum(masses.sum(1, keepdims=True), 1)).reshape(bins.size, -1, *sums.shape[2:])
-    return jnp.argsort(jnp.moveaxis(shares[:, -_orderings(bins, level) :], 1, -1), axis=0).astype(jnp.int32)
+    means, count = level.objective.means(jnp.moveaxis(sums, 1, 0)), _orderings(bins, level)
+    if count < len(means):  # those whose means differ most among the categories
+        weight = level.objective.weight(jnp.moveaxis(sums, 1, 0)).astype(float)
+        spread = (weight[None] * (means - level.objective.means(total)[:, None, :, None]) ** 2).sum(1)
+        widest = lax.top_k(jnp.moveaxis(spread, 0, -1), count)[1]
+        means = jnp.take_along_axis(means, jnp.moveaxis(widest, -1, 0)[:, None], axis=0)
+    return jnp.argsort(jnp.moveaxis(means, 0, -1), axis=0).astype(jnp.int32)
 
 
 def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array, words: int) -> Split:
     objective, nodes, size = level.objective, jnp.arange(level.width), sums.shape[-1]
     total = sums[..., 0].sum(0, dtype=sums.dtype)
-    tolerance = objective.tolerance(total, level.variance)
-    orders = _bin_orders(bins, level, sums)
+    tolerance = objective.tolerance(total)
+    orders = _bin_orders(bins, level, sums, total)
     orderings = orders.shape[-1]
     if bins.categorical or bins.has_missing:
         sums = jnp.take_along_axis(sums[..., None], orders[:, None], axis=0).reshape(*sums.shape[:-1], -1)
@@ -96,10 +102,11 @@ def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array, wor
         return objective.gain(left, total[..., None])
 
     gains = sweep(sums, lambda step: step, score, empty_sweep(sums.shape[1:], sums.dtype), bins.plan).best
-    allowed = level.allows(lax.dynamic_slice_in_dim(bins.feature, start, size))
+    features = jnp.repeat(lax.dynamic_slice_in_dim(bins.feature, start, size), orderings)
+    allowed = level.allows(features)
     if allowed is not None:
-        gains = jnp.where(jnp.repeat(allowed, orderings, axis=1), gains, -jnp.inf)
-    lane = first_best(gains, tolerance, axis=1)
+        gains = jnp.where(allowed, gains, -jnp.inf)
+    lane = first_best(gains, tolerance, 1, level.ranks(features)[None])
     column = start + lane // orderings
 
     steps = sums[:, :, nodes, lane]

@@ -1,7 +1,7 @@
 """Mosaic GPU kernels for the two hot loops, which keep their small tables in shared memory.
 
-XLA has no way to ask for that. `Plan.kernels` says where they are used. They give the same sums
-as the portable code, and score them with the same criterion.
+XLA has no way to ask for that. They are used on Hopper cards, after the trial in trial.py. They give the
+same sums as the portable code, and score them with the same criterion.
 """
 
 import functools
@@ -33,8 +33,8 @@ def _layout(each: int) -> Any:
 
 
 def _load(ref: Any, start: Any, each: int) -> Array:
-    load: Any = plgpu.load  # whose signature in JAX 0.10, where it is never called, is another
-    return load(ref.at[pl.ds(start, _THREADS * each)], layout=_layout(each), optimized=False)
+    index = [()] * (jax.__version_info__ < (0, 11))  # required until then, and deprecated since
+    return plgpu.load(ref.at[pl.ds(start, _THREADS * each)], *index, layout=_layout(each), optimized=False)
 
 
 def _launch(body: Any, out: jax.ShapeDtypeStruct, table_words: int, grid: dict[str, int]) -> Any:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.pytree import PyTree, static
-from jaxboost.search.criteria import CRITERIA, Sums, add_up
+from jaxboost.search.access import scramble
+from jaxboost.search.criteria import CRITERIA, Sums, add_up, squared_error_bound, squared_error_gain
 
 T = TypeVar("T")
 Found = TypeVar("Found", bound="Candidate")
@@ -47,33 +48,89 @@ class Objective:
         """All the mass in `sums`."""
         return add_up(sums[: self.classes * self.outputs])
 
+    def means(self, sums: Array) -> Array:
+        """`[k, ...]`: the share of each class, or for two classes the second's share in each output."""
+        masses = self._masses(sums).astype(float)
+        shares = masses / jnp.maximum(masses.sum(0, keepdims=True), 1)
+        return shares[1] if self.classes == 2 else shares[:, 0]
+
     def gain(self, left: Sums, total: Array) -> Array:
         """The gain of a cut, or -inf if it leaves too little on a side."""
-        criterion, weight = CRITERIA[self.criterion], self.weight(left)
-        if self.is_pair:
-            gain = criterion.pair_gain(left[0], left[1], total)
-        else:
-            gain = add_up(criterion.gain(self._masses(left), self._masses(total)))
+        weight = self.weight(left)
         possible = (weight > 0) & (weight < self.weight(total)) & self._large_enough(left, left, total)
-        return jnp.where(possible, gain, -jnp.inf)
+        return jnp.where(possible, self._gain(left, total), -jnp.inf)
 
-    def bound(self, before: Sums, after: Sums, total: Array) -> Array:
-        """An upper bound on `gain` for the cuts from `before` to `after`."""
+    def _gain(self, left: Sums, total: Array) -> Array:
         criterion = CRITERIA[self.criterion]
         if self.is_pair:
-            bound = criterion.pair_bound(before, after, total)
-        else:
-            bound = add_up(criterion.bound(*map(self._masses, (before, after, total))))
-        return jnp.where(self._large_enough(after, before, total), bound, -jnp.inf)
+            return criterion.pair_gain(left[0], left[1], total)
+        return add_up(criterion.gain(self._masses(left), self._masses(total)))
 
-    def tolerance(self, total: Array, variance: Array | None) -> Array:
+    def bounder(self, table: Array, total: Array) -> Callable[[Sums, Sums], Array]:
+        """For a `[rows, channels, problems]` table, a function that bounds `gain` from above.
+
+        It takes the `[channels, ..., problems, lanes]` sums before and after a run of rows.
+        """
+        unlimited = self._bounder(table)
+
+        def bound(before: Sums, after: Sums) -> Array:
+            whole = _across_lanes(total, before[0])
+            enough = self._large_enough(after, before, whole)
+            return jnp.where(enough, unlimited(before, after, whole), -jnp.inf)
+
+        return bound
+
+    def _bounder(self, table: Array) -> Callable[[Sums, Sums, Array], Array]:
+        criterion = CRITERIA[self.criterion]
+        if self.is_pair:
+            return criterion.pair_bound
+        return lambda *sums: add_up(criterion.bound(*map(self._masses, sums)))
+
+    def tolerance(self, total: Array) -> Array:
         """Gains this close are tied: a millionth of the node's weight, or less if it is nearly pure.
 
-        For regression, the weight counts in proportion to `variance`. It is 0 only for a pure node.
+        It is 0 only for a pure node.
         """
         impurity = add_up(CRITERIA[self.criterion].impurity(self._masses(total)))
-        share = 1e-6 if variance is None else 4e-6 * jnp.maximum(variance, 1e-20)
-        return jnp.minimum(share * self.weight(total).astype(float), 1e-4 * impurity)
+        return jnp.minimum(1e-6 * self.weight(total).astype(float), 1e-4 * impurity)
+
+
+class SquaredError(Objective):
+    """Scores each output's weights, and then its weighted residuals, which are signed.
+
+    Residuals are in units of the node's mean absolute one. Unlike its range or its variance, that
+    leaves the ordinary rows their precision beside a far target. A pure node has no weight.
+    """
+
+    def weight(self, sums: Sums) -> Array:
+        return add_up(sums[: self.outputs])
+
+    def means(self, sums: Array) -> Array:
+        weight, residual = self._masses(sums).astype(float)
+        return residual / jnp.maximum(weight, 1)
+
+    def _gain(self, left: Sums, total: Array) -> Array:
+        left = self._masses(left)
+        return add_up(squared_error_gain(left.astype(float), (self._masses(total) - left).astype(float)))
+
+    def _bounder(self, table: Array) -> Callable[[Sums, Sums, Array], Array]:
+        weight, residual = self._masses(jnp.moveaxis(table, 1, 0)).astype(float)
+        targets = residual / jnp.maximum(weight, 1)
+        extremes = targets.min(1), targets.max(1)
+
+        def bound(*sums: Any) -> Array:
+            low, high = (_across_lanes(extreme, sums[0][0]) for extreme in extremes)
+            return add_up(squared_error_bound(low, high, *map(self._masses, sums)))
+
+        return bound
+
+    def tolerance(self, total: Array) -> Array:
+        return 2e-6 * self.weight(total).astype(float)
+
+
+def _across_lanes(values: Array, like: Array) -> Array:
+    """`[k, problems]` values with the axes to broadcast against `k` arrays `[..., problems, lanes]`."""
+    return jnp.expand_dims(values, (*range(1, like.ndim - 1), -1))
 
 
 class Deposit(PyTree):
@@ -105,7 +162,7 @@ class Level(PyTree):
     node: Array  # [rows]: from 0 to `count - 1`, or `width` for a row in no open node
     deposits: tuple[Deposit, ...]  # zero for a row in no open node
     draw: FeatureDraw | None
-    variance: Array | None  # [width]: for regression, that of the targets scaled to [0, 1]
+    tie_seed: Array  # draws the order in which tied features are preferred
     count: Array
     width: int = static()
     objective: Objective = static()
@@ -125,6 +182,17 @@ class Level(PyTree):
     def allows(self, features: Array) -> Array | None:
         return None if self.draw is None else self.draw.allows(features)
 
+    def ranks(self, features: Array) -> Array:
+        """Each feature's place in the order of preference. No two are alike, and the lowest wins a tie."""
+        return scramble(features.astype(jnp.uint32) + self.tie_seed)
+
+    def better(self, this: Found, other: Found) -> Found:
+        """For each node the candidate of higher gain, or on a tie the one on the preferred feature."""
+        tolerance = jnp.maximum(this.tolerance, other.tolerance)
+        clear = other.gain > this.gain + tolerance
+        tied = (other.gain >= this.gain - tolerance) & (self.ranks(other.feature) < self.ranks(this.feature))
+        return choose(clear | tied, other, this).replace(tolerance=tolerance)
+
     def window(self, first: Array, width: int) -> Self:
         """The level made of `width` nodes from `first` on."""
         inside = (self.node >= first) & (self.node < jnp.minimum(first + width, self.width))
@@ -135,7 +203,6 @@ class Level(PyTree):
                 d.replace(amounts=jnp.where(inside[:, None], d.amounts, 0)) for d in self.deposits
             ),
             draw=self.draw and self.draw.replace(start=self.draw.start[nodes]),
-            variance=None if self.variance is None else self.variance[nodes],
             count=jnp.minimum(self.count - first, width),
             width=width,
         )
@@ -146,36 +213,32 @@ class Candidate(PyTree):
 
     gain: Array  # -inf where there is none
     tolerance: Array  # how close another gain must be to tie
+    feature: Array
 
 
 class Split(Candidate):
     """A candidate as a test on a feature's value."""
 
-    feature: Array
     threshold: Array
     missing_left: Array
     categories: Array  # [nodes, words]: bit c is set if category c goes left
 
 
-def first_best(gains: Array, tolerance: Array, axis: int = 0) -> Array:
-    """The lowest position along `axis` whose gain is within `tolerance` of the highest."""
+def first_best(gains: Array, tolerance: Array, axis: int = 0, ranks: Array | None = None) -> Array:
+    """Of the positions along `axis` whose gain is within `tolerance` of the highest, the first.
+
+    With `ranks`, it is the first of those that have the lowest rank.
+    """
     tied = gains >= gains.max(axis, keepdims=True) - jnp.expand_dims(tolerance, axis)
-    return jnp.where(tied, lax.broadcasted_iota(jnp.int32, gains.shape, axis), gains.shape[axis] - 1).min(
-        axis
-    )
+    if ranks is not None:
+        tied &= ranks == jnp.where(tied, ranks, jnp.uint32(2**32 - 1)).min(axis, keepdims=True)
+    positions = lax.broadcasted_iota(jnp.int32, gains.shape, axis)
+    return jnp.where(tied, positions, gains.shape[axis] - 1).min(axis)
 
 
 def choose(condition: Array, this: T, other: T) -> T:
     """`where` over two pytrees whose first axis matches `condition`."""
     return jax.tree.map(lambda a, b: jnp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), this, other)
-
-
-def better(this: Split, other: Split) -> Split:
-    """For each node the split of higher gain, or on a tie the one on the lower feature."""
-    tolerance = jnp.maximum(this.tolerance, other.tolerance)
-    clear = other.gain > this.gain + tolerance
-    tied = (other.gain >= this.gain - tolerance) & (other.feature < this.feature)
-    return choose(clear | tied, other, this)
 
 
 def midpoint(low: Array, high: Array) -> Array:

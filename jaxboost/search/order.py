@@ -42,6 +42,12 @@ class Order(PyTree):
     def positions(self) -> int:
         return self.cuts.shape[0] * SEGMENT
 
+    def tuned(self, plan: Plan, rows: int) -> "Order":
+        """The same index of `rows` rows, laid out for another plan."""
+        slots_last = _wants_slots_last(plan, rows)
+        laid_out = self.rows if slots_last == self.slots_last else self.rows.swapaxes(1, 2)
+        return self.replace(rows=laid_out, slots_last=slots_last, plan=plan)
+
     def read(self, lanes: Array) -> tuple[Array, Array]:
         """The row numbers of `[k]` lanes and whether a cut may follow each, both `[positions, k]`."""
         if self.slots_last:
@@ -63,13 +69,17 @@ def sort_columns(columns: Columns, features: np.ndarray, incomplete: np.ndarray,
     feature = np.concatenate([features, incomplete]).astype(np.int32)
     lanes = np.argsort(feature, kind="stable")
     feature, missing_first = feature[lanes], lanes >= len(features)
-    # A CPU adds up one segment at a time. Otherwise, neighbouring lanes advance together.
-    slots_last = plan.serial and columns.rows >= plan.min_pruned_rows
+    slots_last = _wants_slots_last(plan, columns.rows)
     size = tile_size(len(feature), plan.sort_cells // columns.rows)
     sort = _sort_on_host if plan.serial and not columns.traced else _sort_on_device
     rows, cuts = sort(columns, feature, missing_first, size, slots_last)
     arrays: tuple[Any, Any, Any, Any] = rows, cuts, feature, missing_first
     return jax.device_put(Order(*arrays, slots_last, plan), may_alias=True)
+
+
+def _wants_slots_last(plan: Plan, rows: int) -> bool:
+    """A CPU adds up one segment at a time. Otherwise, neighbouring lanes advance together."""
+    return plan.serial and rows >= plan.min_pruned_rows
 
 
 def _layout(segments: int, lanes: int, slots_last: bool) -> tuple[int, int, int]:

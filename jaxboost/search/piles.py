@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.search import trial
 from jaxboost.search.access import take
 from jaxboost.search.criteria import CRITERIA, Sums, add_up
 from jaxboost.search.lanes import scan_lanes
 from jaxboost.search.level import Objective
 from jaxboost.search.order import SEGMENT, Order
+from jaxboost.search.plan import Plan
 from jaxboost.search.sums import Swept, class_masses, empty_sweep, sweep, tile_size
 
 _WORDS_A_LOAD = 4  # the most that a GPU thread fetches at once
@@ -23,7 +25,10 @@ def piled_gains(
     objective: Objective, order: Order, table: Array, total: Array, tolerance: Array, is_open: Array
 ) -> Array:
     """The exact gain of each open lane that might win or tie, and less for others: `[problems, lanes]`."""
-    bounds = jnp.where(is_open, _bounds(objective, order, table, total), -jnp.inf)
+    in_kernel = _fits_kernel(objective, order, table) and trial.passes(_bounds_trial)
+    bounds = jnp.where(
+        is_open, (_kernel_bounds if in_kernel else _bounds)(objective, order, table, total), -jnp.inf
+    )
     return _refine(objective, order, table, total, bounds, tolerance)
 
 
@@ -31,14 +36,12 @@ def _bounds(objective: Objective, order: Order, table: Array, total: Array) -> A
     """An upper bound on the best gain of every lane, `[problems, lanes]`."""
     plan, segments = order.plan, len(order.cuts)
     signed = table[:, 0, 0] - table[:, 1, 0] if objective.exclusive and total.shape == (2, 1) else None
-    if signed is not None and _fits_kernel(objective, order, signed):
-        from jaxboost.search.hopper import two_class_bounds
-
-        return two_class_bounds(CRITERIA[objective.criterion], order, signed, total[:, 0])[None]
     size = tile_size(segments, plan.tile_sums // (order.lanes * total.size))
     add_segments = (
         _grouped_adder(order, table) if signed is None else functools.partial(_signed_sums, order, signed)
     )
+
+    bound = objective.bounder(table, total)
 
     def fetch(item: tuple[Any, Array, Array]) -> Sums:
         step = item[0] if signed is None else tuple(mass[None] for mass in class_masses(*item[0]))
@@ -47,7 +50,7 @@ def _bounds(objective: Objective, order: Order, table: Array, total: Array) -> A
     def score(item: tuple[Any, Array, Array], before: Sums, after: Sums) -> Array:
         # Inside a run of equal values there is no cut, however well one would do.
         has_cut = (item[1] != 0) & (item[2] if segments % size else True)
-        return jnp.where(has_cut[None], objective.bound(before, after, total[..., None]), -jnp.inf)
+        return jnp.where(has_cut[None], bound(before, after), -jnp.inf)
 
     def add_tile(tile: Any, swept: Swept) -> Swept:
         first = jnp.minimum(tile * size, segments - size).astype(jnp.int32)
@@ -61,10 +64,29 @@ def _bounds(objective: Objective, order: Order, table: Array, total: Array) -> A
     ).best
 
 
-def _fits_kernel(objective: Objective, order: Order, signed: Array) -> bool:
-    """Whether the weights fit in shared memory, and there are enough lanes to fill a GPU."""
-    sized = len(signed) <= 2**15 and order.lanes >= 2**15 and order.lanes % 2 == 0
-    return order.plan.kernels and sized and signed.dtype == jnp.int32 and objective.criterion != "entropy"
+def _fits_kernel(objective: Objective, order: Order, table: Array) -> bool:
+    """Whether one problem's weights fit in shared memory, and there are enough lanes to fill a GPU."""
+    sized = len(table) <= 2**15 and order.lanes >= 2**15 and order.lanes % 2 == 0
+    signed = objective.exclusive and table.shape[1:] == (2, 1) and table.dtype == jnp.int32
+    return order.plan.kernels and sized and signed and objective.criterion != "entropy"
+
+
+def _kernel_bounds(objective: Objective, order: Order, table: Array, total: Array) -> Array:
+    from jaxboost.search.hopper import two_class_bounds
+
+    signed = table[:, 0, 0] - table[:, 1, 0]
+    return two_class_bounds(CRITERIA[objective.criterion], order, signed, total[:, 0])[None]
+
+
+def _bounds_trial(plan: Plan) -> Array:
+    """The bounds of a small random index."""
+    rng, rows, lanes = np.random.default_rng(0), 2 * SEGMENT, 300
+    shuffled = rng.random((rows, lanes)).argsort(0).astype(np.uint16).reshape(-1, SEGMENT, lanes)
+    cuts = np.ones((len(shuffled), lanes), np.uint32)
+    table = (rng.integers(2**20, size=(rows, 1)) * np.eye(2)[rng.integers(2, size=rows)]).astype(np.int32)
+    order = jax.device_put(Order(shuffled, cuts, None, None, False, plan))  # type: ignore[arg-type]
+    bounds = functools.partial(_kernel_bounds if plan.kernels else _bounds, Objective("gini", 2, 1, (), True))
+    return jax.jit(bounds)(order, table[..., None], table.sum(0)[:, None])
 
 
 def _refine(

@@ -1,8 +1,11 @@
 """How each platform wants the search laid out. A plan changes speed, never results."""
 
 import dataclasses
+from typing import Any
 
 import jax
+
+from jaxboost.pytree import is_traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Plan:
     min_tile_lanes: int = 16
     """The fewest lanes in a tile of a CPU's pruned search, however long they are."""
     kernels: bool = False
-    """Whether to use the kernels of hopper.py for the problems that they fit."""
+    """Whether the kernels of hopper.py may be used for the problems that they fit."""
 
     def portable(self) -> "Plan":
         return dataclasses.replace(self, kernels=False)
@@ -83,12 +86,19 @@ def default_device() -> jax.Device:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def device_of(tree: Any) -> jax.Device | None:
+    """The device that holds the largest concrete JAX array of `tree`, or the first of several that do."""
+    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array) and not is_traced(x)]
+    if not arrays:
+        return None
+    return min(max(arrays, key=lambda x: x.size).sharding.addressable_devices, key=lambda device: device.id)
+
+
 def plan_for(device: jax.Device) -> Plan:
     if device.platform == "cpu":
         return CPU
-    # Only where they have been run, and have matched the portable code.
-    proven = device.device_kind.startswith("NVIDIA H100") and jax.__version__ == "0.11.2"
-    return dataclasses.replace(ACCELERATOR, kernels=proven)
+    is_hopper = getattr(device, "compute_capability", None) == "9.0"
+    return dataclasses.replace(ACCELERATOR, kernels=is_hopper)
 
 
 def default_plan() -> Plan:

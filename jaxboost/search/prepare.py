@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import jax
@@ -10,15 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxboost.inputs.columns import is_frame
 from jaxboost.inputs.schema import Encoded, Schema, infer
 from jaxboost.pytree import eagerly, is_traced
 from jaxboost.search.data import Data
 from jaxboost.search.distribute import distribute
 from jaxboost.search.memory import require_memory
-from jaxboost.search.plan import default_device, default_plan
-from jaxboost.search.recipe import Recipe
+from jaxboost.search.plan import Plan, default_device, default_plan, device_of
+from jaxboost.search.recipe import Recipe, require_index_memory
 from jaxboost.search.tiles import Columns
-from jaxboost.sources import Borrowed, Matrix, Source, first_rows, with_rounded_rows
+from jaxboost.sources import Borrowed, Matrix, Source, aligned_empty, first_rows, with_rounded_rows
 from jaxboost.status import require_count
 
 MAX_BINS = 2**16 - 1
@@ -53,27 +54,44 @@ def prepare(
 def with_index(X: Any) -> Data:
     """`X` as a tree needs it. Unlike `prepare`, this may use the caller's memory in place."""
     if isinstance(X, Data) and (X.numeric is not None or X.categorical is not None):
-        return X
+        return X.tuned()
     max_bins = _schema(X).max_bins if isinstance(X, Encoded) else None
     return _prepare(X, max_bins, None, None, None, borrow=True)
 
 
 def without_index(X: Any) -> Data:
     """`X` as a plain matrix, for learners that search no index."""
-    with _eager_unless_traced(X):
+    with _beside(X) as plan:
         encoded = infer(X)
         rows, features = encoded.shape
-        if not isinstance(encoded.source, Matrix):
-            require_memory(
-                4 * rows * features, "X as a dense matrix", "Use jb.Tree, which reads a tile at a time."
-            )
-        source = Matrix(first_rows(encoded.source, rows).dense())
+        source = first_rows(encoded.source, rows)
+        if not (isinstance(source, Matrix) and isinstance(source.values, jax.Array)):
+            needed = jnp.result_type(float).itemsize * rows * features
+            require_memory(needed, "X as a dense matrix", "Use jb.Tree, which reads a tile at a time.")
+        source = Matrix(_place(source, borrow=False).dense())
         valid = X.valid if isinstance(X, Data) else _is_valid(source, _schema(encoded))
-        return Data(source, encoded.schema, None, None, None, valid, rows)
+        return _kept_with(X, Data(source, encoded.schema, None, None, None, valid, rows, plan))
 
 
-def _eager_unless_traced(X: Any) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if is_traced(X) else eagerly()
+@contextlib.contextmanager
+def _beside(X: Any) -> Iterator[Plan]:
+    """A context in which work on concrete `X` is done at once, on its device. Gives that device's plan."""
+    if is_traced(X):  # which could yet be compiled for any device
+        yield X.plan if isinstance(X, Data) else default_plan().portable()
+        return
+    with eagerly(), jax.default_device(_device_of(X) or default_device()):
+        yield default_plan()
+
+
+def _device_of(X: Any) -> jax.Device | None:
+    return device_of(X) if isinstance(X, jax.Array | Encoded | Source) else None  # a list has many leaves
+
+
+def _kept_with(X: Any, data: Data) -> Data:
+    """`data`, committed to the device of `X` if that is, so that JAX runs all work on it there."""
+    arrays = jax.tree.leaves(X) if _device_of(X) and not is_traced(X) else []
+    committed = any(isinstance(array, jax.Array) and array.committed for array in arrays)
+    return jax.device_put(data, default_device()) if committed and data.device == default_device() else data
 
 
 def _schema(encoded: Encoded) -> Schema:
@@ -85,7 +103,11 @@ def _prepare(
 ) -> Data:
     if max_bins is not None:
         require_count("max_bins", max_bins, 2, MAX_BINS)
-    with _eager_unless_traced(X):
+    with _beside(X) as plan:
+        # Before X is read, which for a large memory map takes minutes.
+        if len(shape := getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
+            require_count("The number of rows in X", max(shape[0], 1), 1, MAX_ROWS)
+            require_index_memory(shape, max_bins, plan, _is_copied(X, borrow))
         encoded = infer(X, categorical)
         schema, rows = (
             dataclasses.replace(_schema(encoded), max_bins=max_bins and int(max_bins)),
@@ -96,18 +118,18 @@ def _prepare(
         if mesh is not None or shard is not None:
             return distribute(source, schema, max_bins, mesh, shard)
 
-        plan = default_plan()
         source = with_rounded_rows(source) if max_bins is None else source  # copies would move the quantiles
         recipe = Recipe.of(source, schema, max_bins, plan)
-        recipe.require_memory(source.shape[0])
+        recipe.require_memory(
+            source.shape[0], isinstance(source, Matrix) and _is_copied(source.values, borrow)
+        )
         if not plan.serial:
             source = _place(source, borrow)
         indexes = recipe.build(Columns(source))
         if plan.serial:
             source = _place(source, borrow)
-        return Data(
-            source, schema, *indexes, recipe.categorical_mask(schema.width), _is_valid(source, schema), rows
-        )
+        mask, valid = recipe.categorical_mask(schema.width), _is_valid(source, schema)
+        return _kept_with(X, Data(source, schema, *indexes, mask, valid, rows, plan))
 
 
 def _is_valid(source: Source, schema: Schema) -> Any:
@@ -119,16 +141,27 @@ def _is_valid(source: Source, schema: Schema) -> Any:
     return ~jnp.isinf(source.values).any() & (coded.all() | bool(schema.conversions))
 
 
+def _is_copied(X: Any, borrow: bool) -> bool:
+    """Whether prepared data will hold a floating-point copy of `X`."""
+    if not isinstance(X, np.ndarray):
+        return is_frame(X)
+    return X.itemsize > 2 and not (borrow and X.dtype == jnp.result_type(float) and _can_borrow(X))
+
+
+def _can_borrow(values: np.ndarray) -> bool:
+    in_order = values.flags.c_contiguous and values.flags.aligned
+    return in_order and 2**22 <= values.size < 2**31 and default_device().platform == "cpu"
+
+
 def _place(source: Source, borrow: bool) -> Source:
     """Move a NumPy matrix to the device. Only a borrowed one may go on sharing the caller's memory."""
     if not isinstance(source, Matrix) or not isinstance(source.values, np.ndarray):
         return source
     values = source.values
-    if values.dtype.itemsize > 2:
-        values = values.astype(jnp.result_type(float), copy=False)
-    in_place = (
-        borrow and default_device().platform == "cpu" and values.flags.c_contiguous and values.flags.aligned
-    )
-    if in_place and 2**22 <= values.size < 2**31:
+    dtype = jnp.result_type(float) if values.itemsize > 2 else values.dtype
+    if borrow and values.dtype == dtype and _can_borrow(values):
         return Borrowed.of(values)
-    return Matrix(jax.device_put(values, may_alias=False))
+    if default_device().platform == "cpu":  # where JAX shares an aligned array, whatever `may_alias` says
+        values, given = aligned_empty(values.shape, dtype), values
+        values[...] = given
+    return Matrix(jax.device_put(values.astype(dtype, copy=False)).block_until_ready())

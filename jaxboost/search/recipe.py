@@ -16,9 +16,11 @@ from jaxboost.search.plan import Plan
 from jaxboost.search.sums import tile_size
 from jaxboost.search.tiles import Columns, for_each_tile
 from jaxboost.sources import Matrix, Source, Sparse
+from jaxboost.threads import thread_count
 
 _MAX_EXACT_BINS = 256
 _MIN_ROWS_FOR_EXACT_BINS = 2048
+_SORT_COPIES = 6  # of a tile's values: its keys, their order and the padded result
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,21 +38,16 @@ class Recipe:
     @classmethod
     def of(cls, source: Source, schema: Schema, max_bins: int | None, plan: Plan) -> "Recipe":
         categorical = np.array(schema.categorical, np.int32)
-        numeric = np.setdiff1d(np.arange(schema.width, dtype=np.int32), categorical)
-        incomplete = np.intersect1d(numeric, _incomplete_columns(source))
+        numeric = np.delete(np.arange(schema.width, dtype=np.int32), categorical)
+        incomplete = np.setdiff1d(_incomplete_columns(source), categorical)
         stored = isinstance(source, Matrix | Sparse) and not is_traced(source)
         may_bin_exactly = max_bins is None and stored and source.shape[0] >= _MIN_ROWS_FOR_EXACT_BINS
         return cls(numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, plan)
 
-    def require_memory(self, rows: int, devices: int = 1) -> None:
+    def require_memory(self, rows: int, copied: bool, devices: int = 1) -> None:
         """Refuse to build indexes that cannot fit."""
-        lanes = len(self.numeric) + (len(self.incomplete) if self.bins is None else 0)
-        per_cell = row_dtype(rows).itemsize + 1 / 8 if self.bins is None else 1 + (self.bins > 255)
-        require_memory(
-            int(rows * (lanes * per_cell + len(self.categorical) * 2) / devices),
-            f"The index of {rows:,} rows x {len(self.numeric) + len(self.categorical):,} features",
-            "Use fewer rows or features (a Haar bank takes a stride or a subset), max_bins=255, or a mesh.",
-        )
+        features = len(self.numeric) + len(self.categorical)
+        require_index_memory((rows, features), self.bins, self.plan, copied, len(self.incomplete), devices)
 
     def categorical_mask(self, width: int) -> np.ndarray | None:
         return np.isin(np.arange(width), self.categorical) if len(self.categorical) else None
@@ -70,6 +67,21 @@ class Recipe:
         if bins is None:
             return sort_columns(columns, self.numeric, self.incomplete, self.plan)
         return bin_columns(columns, self.numeric, bins, has_missing, False, self.plan, kept)
+
+
+def require_index_memory(
+    shape: tuple[int, int], bins: int | None, plan: Plan, copied: bool, incomplete: int = 0, devices: int = 1
+) -> None:
+    """Refuse a table whose index cannot fit, with the tiles being sorted and, if `copied`, its values."""
+    (rows, features), real = shape, jnp.result_type(float).itemsize
+    sorted_bytes = (features + incomplete) * (row_dtype(rows).itemsize + 1 / 8)
+    row_bytes = (sorted_bytes if bins is None else features * (1 + (bins > 255))) + copied * features * real
+    in_tiles = min(rows * features, max(plan.sort_cells, rows) * (thread_count() if plan.serial else 1))
+    require_memory(
+        int(rows * row_bytes / devices) + in_tiles * _SORT_COPIES * real,
+        f"The index of {rows:,} rows x {features:,} features",
+        "Use fewer rows or features (a Haar bank takes a stride or a subset), max_bins=255, or a mesh.",
+    )
 
 
 def _exact_bins(columns: Columns, features: np.ndarray, plan: Plan) -> int | None:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxboost.search.access import take
 from jaxboost.search.exact import Cut
-from jaxboost.search.level import Level, choose, first_best
+from jaxboost.search.level import Level, first_best
 from jaxboost.search.order import Order
 from jaxboost.search.sums import running_sum, tile_size
 
@@ -22,7 +22,7 @@ def regrouped_cuts(order: Order, level: Level) -> Cut:
     node = jnp.pad(level.node, (0, 1), constant_values=level.width)
     totals = jax.ops.segment_sum(table, node, level.width + 1)
     starts = running_sum(totals, plan) - totals
-    tolerance = objective.tolerance(totals[:-1].T, level.variance)
+    tolerance = objective.tolerance(totals[:-1].T)
 
     # After regrouping, a position holds the same node in every lane.
     ends = jnp.cumsum(jnp.bincount(node, length=level.width + 1))[:-1]
@@ -44,7 +44,7 @@ def regrouped_cuts(order: Order, level: Level) -> Cut:
         allowed = level.allows(order.feature[lanes])
         if allowed is not None:
             best = jnp.where(allowed, best, -jnp.inf)
-        lane = first_best(best, tolerance, axis=1)
+        lane = first_best(best, tolerance, 1, level.ranks(order.feature[lanes])[None])
         gain = best[nodes, lane]
         tied = gains[positions, lane[node_at]] >= (gain - tolerance)[node_at]
         first = jax.ops.segment_min(jnp.where(tied, positions, order.positions), node_at, level.width)
@@ -53,6 +53,7 @@ def regrouped_cuts(order: Order, level: Level) -> Cut:
         return Cut(
             gain=gain,
             tolerance=tolerance,
+            feature=order.feature[lanes[lane]],
             lane=lanes[lane],
             low=rows[first, lane],
             high=rows[first + 1, lane],
@@ -62,10 +63,10 @@ def regrouped_cuts(order: Order, level: Level) -> Cut:
 
     def keep_better(tile: Array, best: Cut) -> Cut:
         cut = search_tile(jnp.minimum(tile * size, order.lanes - size).astype(jnp.int32))
-        return choose(cut.gain > best.gain + tolerance, cut, best)
+        return level.better(best, cut)
 
     zero = jnp.zeros(level.width, jnp.int32)
-    none = Cut(jnp.full_like(tolerance, -jnp.inf), tolerance, zero, zero, zero, zero, zero.astype(bool))
+    none = Cut(jnp.full_like(tolerance, -jnp.inf), tolerance, zero, zero, zero, zero, zero, zero > 0)
     return lax.fori_loop(0, -(-order.lanes // size), keep_better, none)
 
 

@@ -2,9 +2,12 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jaxboost.search import trial
 from jaxboost.search.access import UNCHECKED, stored, take
 from jaxboost.search.bins import Bins
 from jaxboost.search.level import Deposit, Level
@@ -36,7 +39,10 @@ def histograms(
         return jnp.concatenate([_by_column(bins, level, d, start, size) for d in level.deposits], axis=1)
 
     shape = bins.size, level.channels, level.width, size
-    block = tile_size(rows, bins.plan.block_rows if chosen is None else max(rows // 32, 256))
+    # XLA stores the place of every addition in a block.
+    most = bins.plan.tile_sums // (size * sum(deposit.amounts.shape[1] for deposit in level.deposits))
+    wanted = bins.plan.block_rows if chosen is None else max(rows // 32, 256)
+    block = tile_size(rows, wanted if bins.plan.serial else min(wanted, most))
     count = rows if chosen is None else chosen[1]
     # Atomic additions to one address queue up, so on an accelerator neighbouring rows add to separate copies.
     copies = 1 if bins.plan.serial else max(1, min(_MAX_COPIES, block * size // (8 * math.prod(shape))))
@@ -45,14 +51,14 @@ def histograms(
     def add_block(i: Array, sums: Array) -> Array:
         place = i * block + jnp.arange(block, dtype=jnp.int32)
         picked = jnp.minimum(place, rows - 1) if chosen is None else chosen[0][place]
-        codes = stored(take(bins.codes, (start + columns, picked[:, None]))).astype(jnp.int32)
+        codes = stored(take(bins.codes, (start + columns, picked[:, None])), bins.plan).astype(jnp.int32)
         node, channel = jnp.minimum(take(level.node, picked), level.width - 1)[:, None], 0
         for deposit in level.deposits:
             amounts = jnp.where((place < count)[:, None], take(deposit.amounts, picked), 0)
             within = jnp.arange(amounts.shape[1], dtype=jnp.int32)[None]
             channels = channel + take(deposit.group, picked)[:, None] * amounts.shape[1] + within
             by_row = (channels * level.width + node) * size * copies + (place % copies)[:, None]
-            by_row, amounts = stored((by_row[..., None], amounts[..., None]))
+            by_row, amounts = stored((by_row[..., None], amounts[..., None]), bins.plan)
             cells = by_row + ((codes * level.channels * level.width * size + columns) * copies)[:, None]
             if not bins.plan.serial:  # a CPU's vectors run across columns, and a GPU's threads down them
                 cells, amounts = jnp.moveaxis(cells, 2, 0), jnp.moveaxis(amounts, 2, 0)
@@ -70,21 +76,37 @@ def _fits_kernel(bins: Bins, level: Level, size: int) -> bool:
     widest = max(deposit.amounts.shape[1] for deposit in level.deposits)
     small = bins.size * level.channels * level.width <= 2**15 and widest <= 2
     whole = size == len(bins.codes) and len(level.node) >= MIN_KERNEL_ROWS
-    return bins.plan.kernels and small and whole and level.deposits[0].amounts.dtype == jnp.int32
+    narrow = level.deposits[0].amounts.dtype == jnp.int32
+    return bins.plan.kernels and small and whole and narrow and trial.passes(_histograms_trial)
+
+
+def _histograms_trial(plan: Plan) -> Array:
+    """The histograms of a few random columns."""
+    rng, rows, places = np.random.default_rng(0), MIN_KERNEL_ROWS + 4, 512
+    codes, offset = rng.integers(256, size=(9, rows), dtype=np.uint8), rng.integers(2, size=rows) * 256
+    amounts = rng.integers(-(2**18), 2**18, (rows, 2))
+    return jax.jit(_column_sums, static_argnums=(3, 5, 6))(
+        codes, offset, amounts, places, 0, len(codes), plan
+    )
 
 
 def _by_column(bins: Bins, level: Level, deposit: Deposit, start: Array, size: int) -> Array:
     """One deposit's sums, with each column's kept together while they are added, where they stay cached."""
     places = bins.size * deposit.groups * level.width
     offset = (deposit.group * level.width + jnp.minimum(level.node, level.width - 1)) * bins.size
-    if bins.plan.kernels:
-        from jaxboost.search.hopper import column_histograms
-
-        sums = column_histograms(bins.codes, offset.astype(jnp.int32), deposit.amounts, places)
-    else:
-        sums = _in_streams(bins.codes, offset, deposit.amounts, places, start, size)
+    sums = _column_sums(bins.codes, offset, deposit.amounts, places, start, size, bins.plan)
     sums = sums.reshape(size, deposit.groups, level.width, bins.size, -1)
     return sums.transpose(3, 1, 4, 2, 0).reshape(bins.size, -1, level.width, size)
+
+
+def _column_sums(
+    codes: Array, offset: Array, amounts: Array, places: int, start: Array, size: int, plan: Plan
+) -> Array:
+    if not plan.kernels:
+        return _in_streams(codes, offset, amounts, places, start, size)
+    from jaxboost.search.hopper import column_histograms
+
+    return column_histograms(codes, offset.astype(jnp.int32), amounts, places)
 
 
 def _in_streams(codes: Array, offset: Array, amounts: Array, places: int, start: Array, size: int) -> Array:

@@ -94,8 +94,12 @@ class ShardedData(Data):
     source: Spread
 
     @property
+    def device(self) -> None:
+        return None
+
+    @property
     def _parts(self) -> Data:
-        return Data(self.source.parts, None, self.numeric, self.categorical, None, None, 0)
+        return Data(self.source.parts, None, self.numeric, self.categorical, None, None, 0, self.plan)
 
     def cells(self, features: Array) -> Array:
         return self.source.cells_of(self._parts, features)
@@ -121,16 +125,16 @@ class ShardedData(Data):
         return part.split_local(level, functools.partial(lax.psum, axis_name=self.source.axes))
 
     def _split_features(self, part: Data, level: Level) -> Split:
-        """Each device proposes its best split, and the first of the best proposals wins."""
+        """Each device proposes its best split, and the best proposal wins."""
         offset = self.source.offset
         if level.draw is not None:
             level = level.replace(draw=level.draw.replace(place=jnp.roll(level.draw.place, -offset)))
-        own = part.split(level)
+        own = part.split(level.replace(tie_seed=level.tie_seed + offset.astype(jnp.uint32)))
         own = own.replace(feature=jnp.minimum(own.feature + offset, self.shape[1] - 1))
         proposals = jax.tree.map(
             lambda field: lax.all_gather(field, self.source.axes) if field.size else field[None], own
         )
-        winner = first_best(proposals.gain, proposals.tolerance.max(0))
+        winner = first_best(proposals.gain, proposals.tolerance.max(0), 0, level.ranks(proposals.feature))
         return jax.tree.map(
             lambda field: field[winner, jnp.arange(level.width)] if field.size else field[0], proposals
         )

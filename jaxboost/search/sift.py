@@ -25,6 +25,7 @@ def sifted_gains(
     least = plan.min_tile_lanes * (4 if total.size <= 8 else 1)
     size = tile_size(order.lanes, max(plan.tile_sums // (segments * total.size), least))
     masses = (_Signed if objective.exclusive and total.shape == (2, 1) else _Padded)(table)
+    bound = objective.bounder(table, total)
 
     def search_tile(tile: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         gains, edges = state
@@ -39,7 +40,7 @@ def sifted_gains(
         before, after = edges[:, :-1], edges[:, 1:]
         # No cut lies inside a run of equal values, and no new one among rows that are in other nodes.
         has_cut = (part(order.cuts)[:, None] != 0) & (objective.weight(after) > objective.weight(before))
-        alive = has_cut & (objective.bound(before, after, total[:, None, :, None]) >= needed[None])
+        alive = has_cut & (bound(before, after) >= needed[None])
 
         def scan(places: Array, is_real: Array, gains: Array) -> Array:
             segment, problem, lane = places // (problems * size), places // size % problems, places % size
@@ -57,7 +58,7 @@ def sifted_gains(
             found = sweep(items, lambda item: item[0], score, start, plan).best
             return gains.at[problem, first + lane].max(found, **UNCHECKED)
 
-        words = pack_bits(stored(alive).ravel())
+        words = pack_bits(stored(alive, plan).ravel())
         return _fold_set_bits(words, plan.min_refined_cells // SEGMENT, scan, gains), edges
 
     # One array of edges serves every tile, as clearing a new one would cost as much as filling it.

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost.search.access import UNCHECKED
-from jaxboost.search.plan import Plan, default_plan
+from jaxboost.search.plan import Plan
 
 T = TypeVar("T")
 
@@ -73,7 +73,9 @@ def sweep(
         after = jax.tree.map(lax.add, swept.left, step)
         # Given the old sums, XLA would have to keep them beside the new ones.
         found = score(item, jax.tree.map(lax.sub, after, step), after)
-        return Swept(after, jnp.where(found > swept.best, found, swept.best)), None  # cheaper than `maximum`
+        if plan.serial:  # cheaper than `maximum`, but where the loop is unrolled XLA would store every step
+            return Swept(after, jnp.where(found > swept.best, found, swept.best)), None
+        return Swept(after, jnp.maximum(found, swept.best)), None
 
     return lax.scan(advance, start, items, unroll=plan.unroll)[0]
 
@@ -95,13 +97,13 @@ def group_max(values: Array, group: Array, groups: int) -> Array:
     return jax.ops.segment_max(values, group, groups)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def group_sum(values: Array, group: Array, groups: int) -> Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def group_sum(values: Array, group: Array, groups: int, plan: Plan) -> Array:
     """Add `[rows, k]` floats into `[groups, k]`, repeatably. Rows in group `groups` are ignored."""
     rows, columns = values.shape
     if groups > _BLOCK:
         return _fixed_point_sum(values, group, groups)
-    if not default_plan().serial or groups * columns <= _MAX_MASKED_GROUPS:
+    if not plan.serial or groups * columns <= _MAX_MASKED_GROUPS:
         return jnp.where(_members(group, groups)[:, None], values.T[None], 0).sum(2)
     # A CPU scatters in order, and short runs of additions do not drift.
     block = jnp.arange(rows, dtype=group.dtype) // _BLOCK
@@ -111,9 +113,9 @@ def group_sum(values: Array, group: Array, groups: int) -> Array:
 
 
 @group_sum.defjvp
-def _group_sum_jvp(groups: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _group_sum_jvp(groups: int, plan: Plan, primals: Any, tangents: Any) -> tuple[Array, Array]:
     values, group = primals
-    return group_sum(values, group, groups), jax.ops.segment_sum(tangents[0], group, groups)
+    return group_sum(values, group, groups, plan), jax.ops.segment_sum(tangents[0], group, groups)
 
 
 def _fixed_point_sum(values: Array, group: Array, groups: int) -> Array:
