@@ -9,20 +9,25 @@ without it. Run the same command again to resume an interrupted run.
 import argparse
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 from jaxboost import vision
+from jaxboost.vision.images import eight_bit_image
 
 
 def images_in(folder):
-    """Each image under a folder, turned the way up that a viewer shows it."""
+    """Each image under a folder, as 8-bit RGB and the way up that a viewer shows it."""
     paths = sorted(
         path for path in folder.rglob("[!.]*") if path.suffix.lower() in Image.registered_extensions()
     )
     if not paths:
         raise SystemExit(f"There are no images in {folder}.")
-    return ((path, ImageOps.exif_transpose(Image.open(path)).convert("RGB")) for path in paths)
+    return ((path, read(path)) for path in paths)
+
+
+def read(path):
+    with Image.open(path) as image:  # Pillow's convert("RGB") would turn 16-bit grey white
+        return Image.fromarray(eight_bit_image(image, str(path))).convert("RGB")
 
 
 def main():
@@ -40,8 +45,8 @@ def main():
     args = parser.parse_args()
 
     height, width = args.window
-    positives = [np.asarray(image.resize((width, height))) for _, image in images_in(args.positives)]
-    backgrounds = [np.asarray(image.convert("L")) for _, image in images_in(args.backgrounds)]
+    positives = [image.resize((width, height)) for _, image in images_in(args.positives)]
+    backgrounds = (image.convert("L") for _, image in images_in(args.backgrounds))
     photos = images_in(args.detect) if args.detect else []
     args.out.mkdir(parents=True, exist_ok=True)
     cascade = vision.train_cascade(
@@ -56,7 +61,7 @@ def main():
     print(f"{cascade} is in {args.out / 'cascade.xml'}")
 
     for path, image in photos:
-        boxes = cascade.detect(np.asarray(image))
+        boxes = cascade.detect(image)
         for x, y, box_width, box_height in boxes.tolist():
             ImageDraw.Draw(image).rectangle((x, y, x + box_width, y + box_height), outline="lime", width=2)
         picture = args.out / f"{path.relative_to(args.detect)}.boxes.png"

@@ -181,8 +181,8 @@ def haar_features(
     from jaxboost.vision.images import grey_patches
 
     _require_model(model, "haar_features")
-    patch = np.full(bank.window, 128, np.uint8) if image is None else np.asarray(image)
-    patches = grey_patches(patch[None], "image", bank.window)
+    patch = np.full(bank.window, 128, np.uint8) if image is None else image
+    patches = grey_patches([patch], "image", bank.window)
     model.read(bank.on(patches))
     features, shares = _most_important(model, top)
     ax, (height, width) = _axes(ax), bank.window
@@ -207,18 +207,15 @@ def haar_features(
 
 def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None) -> Axes:
     """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them."""
-    from jaxboost.vision.images import grey_image, grey_patches
+    from jaxboost.vision.images import eight_bit_image
 
-    image, boxes = np.asarray(image), np.asarray(boxes)
-    pixels = grey_image(image, "image")
+    pixels, boxes = eight_bit_image(image, "image"), np.asarray(boxes)
     require(
         not boxes.size or boxes.shape[1:] == (4,),
         f"boxes must be [n, 4]: x, y, width, height; got shape {boxes.shape}.",
     )
     require(scores is None or np.shape(scores) == (len(boxes),), "scores must hold one number for each box.")
     ax, rectangle = _axes(ax), extras.require("matplotlib.patches", "plot").Rectangle
-    if image.shape[2:] in ((3,), (4,)):  # each colour is brought to 8 bits as the detector does it
-        pixels = np.dstack(list(grey_patches(np.moveaxis(image, 2, 0)[:3], "image")))
     ax.imshow(pixels, "gray", vmin=0, vmax=255)
     for i, (x, y, width, height) in enumerate(boxes.reshape(-1, 4) - [0.5, 0.5, 0, 0]):  # to pixels' corners
         ax.add_patch(rectangle((x, y), width, height, fill=False, edgecolor="lime", linewidth=1.5))

@@ -133,6 +133,20 @@ def test_boxes_enclose_their_pixels(image, ax):
     assert not plot.boxes(image, [], ax=Figure().subplots()).patches
 
 
+def test_pillow_images_are_drawn_upright_in_their_own_colours(ax):
+    pil = pytest.importorskip("PIL.Image")
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 6, 3), np.uint8)
+    image = pil.fromarray(np.rot90(pixels)).convert("CMYK")
+    image.getexif()[0x0112] = 6
+    plot.boxes(image, [], ax=ax)
+    np.testing.assert_array_equal(ax.images[0].get_array(), pixels)
+    found, expected = (
+        plot.haar_features(sample("haar"), vision.haar_bank((6, 6)), patch, top=1, ax=Figure().subplots())
+        for patch in (image, pixels)
+    )
+    np.testing.assert_array_equal(found.images[0].get_array(), expected.images[0].get_array())
+
+
 def test_without_axes_a_figure_is_made():
     pyplot = pytest.importorskip("matplotlib.pyplot")
     pyplot.switch_backend("agg")
