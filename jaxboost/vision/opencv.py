@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 32 << 20
 MAX_SPLITS = 100_000
 MAX_NODES = 15
+
+# Some of OpenCV's own files have "--" or Latin-1 in a comment, which XML forbids and OpenCV skips.
+_COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
 
 
 class _NoDoctype(ElementTree.TreeBuilder):
@@ -83,8 +88,10 @@ def read(path: str | os.PathLike) -> dict[str, Any]:
 def _cascade_element(path: str | os.PathLike) -> Element:
     if os.path.getsize(path) > MAX_FILE_BYTES:
         raise ValueError(f"It is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
+    # The line breaks stay, so that an error gives the right line.
+    content = _COMMENT.sub(lambda comment: b" " + b"\n" * comment[0].count(b"\n"), Path(path).read_bytes())
     try:
-        root = ElementTree.parse(path, ElementTree.XMLParser(target=_NoDoctype())).getroot()
+        root = ElementTree.fromstring(content, ElementTree.XMLParser(target=_NoDoctype()))
     except (ElementTree.ParseError, LookupError) as error:
         raise ValueError(f"It is not well-formed XML ({error}).") from error
     if root.tag != "opencv_storage" or len(root) == 0:

@@ -58,8 +58,10 @@ def test_a_small_file_is_read_as_written(read):
         XML.encode("utf-16"),
         XML.replace("1 2 3", "1 <!-- a comment --> 2\n\t3"),
         XML.replace("<stageNum>1", "<stageNum>2000000000"),
+        XML.replace("<opencv_storage>", "<!-------\n a -- <b> & c\n------->\n<opencv_storage>"),
+        XML.replace("<stages>", "<!-- Castrill\xf3n \f --><stages><!-- b --->").encode("latin-1"),
     ],
-    ids=["crlf", "bom", "utf-16", "comment", "false count"],
+    ids=["crlf", "bom", "utf-16", "comment", "false count", "dashes", "latin-1 comment"],
 )
 def test_other_spellings_give_the_same_cascade(read, content):
     assert_same(read(content), read(XML))
@@ -99,6 +101,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(read, tmp_path, mon
     [
         ("HAAR", "LBP", "'LBP'; only HAAR"),
         ("</features>", "", "not well-formed"),
+        ("<features>", "<!-- <features>", "not well-formed"),
+        ("<stages>", "<!--\n\n--><<stages>", "line 7"),
         ("opencv_storage", "html", "root is <html>"),
         ('"1.0"?>', '"1.0" encoding="nonsense"?>', "encoding"),
         ("<opencv_storage>", '<!DOCTYPE a [<!ENTITY b "c">]><opencv_storage>', "DOCTYPE"),
