@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxboost.pytree import PyTree, static
+from jaxboost.search.plan import default_device
 from jaxboost.status import require, require_count
 from jaxboost.vision import detect, integral, opencv, scan
 from jaxboost.vision.images import grey_image, grey_images, grey_patches, is_one_image
@@ -28,7 +29,8 @@ class Cascade(PyTree):
     """A detector: stages of trees over Haar features. Get one from `train_cascade` or `from_opencv`.
 
     A window passes a stage if the votes of its trees add up to the stage's threshold, and is a hit
-    if it passes them all. `len(cascade)` is the number of stages.
+    if it passes them all. `len(cascade)` is the number of stages. A cascade keeps read-only copies of
+    its arrays; `replace` gives one with others.
 
     Attributes:
         stage_thresholds: `[stages]`.
@@ -50,6 +52,21 @@ class Cascade(PyTree):
     window: tuple[int, int] = static()
     stage_sizes: tuple[int, ...] = static()
 
+    def __post_init__(self) -> None:
+        for name in _DTYPES:
+            if isinstance(values := getattr(self, name), np.ndarray):
+                vars(self)[name] = np.array(values)
+                vars(self)[name].flags.writeable = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields, on the host. Unpickling a JAX array starts a back end, which cannot be forked."""
+        arrays = {name: np.asarray(getattr(self, name)) for name in _DTYPES}
+        return arrays | {"window": self.window, "stage_sizes": self.stage_sizes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     def __len__(self) -> int:
         return len(self.stage_sizes)
 
@@ -70,12 +87,14 @@ class Cascade(PyTree):
         """Find objects of every size, as `cv2.CascadeClassifier.detectMultiScale` does.
 
         Args:
-            images: One image, `[height, width]` or RGB(A) `[height, width, 3 or 4]`; or a batch, as a
-                list or along a first axis. Values run from 0 to 255, or from 0 to 1 for floats.
+            images: One image: `[height, width]`, RGB(A) `[height, width, 3 or 4]`, or a Pillow image of
+                any mode, which is turned upright by its EXIF tag. Or a batch, as a list or along a first
+                axis. An array's values run from 0 to 255, or from 0 to 1 for floats.
             scale_factor: The ratio between successive sizes of window.
             min_neighbors: A box needs more than this many similar hits. At 0, every hit is returned.
             min_size: The smallest box to look for: one number, or `(width, height)`.
-            max_size: The largest. If no scale lies between the two, the nearest to `min_size` is used.
+            max_size: The largest; there is no limit if either side is 0. If no scale lies between the
+                two, the nearest to `min_size` is used.
             return_scores: Also give each box a score. Its whole part is the number of hits merged into
                 the box, and its fraction grows with their best margin in the last stage.
 
@@ -88,7 +107,8 @@ class Cascade(PyTree):
                 f"scale_factor must be from {detect.MIN_SCALE_FACTOR} to 100, not {scale_factor}."
             )
         require_count("min_neighbors", min_neighbors, 0)
-        smallest, largest = _size_limit(min_size, "min_size", 0), _size_limit(max_size, "max_size", math.inf)
+        smallest, largest = _size_limit(min_size, "min_size"), _size_limit(max_size, "max_size")
+        largest = (math.inf, math.inf) if 0 in largest else largest
         if np.greater(smallest, largest).any():
             raise ValueError(f"min_size {min_size} is larger than max_size {max_size}.")
         if len(self) == 0:
@@ -167,10 +187,13 @@ class Cascade(PyTree):
         """Whether scanning needs the tilted integral image."""
         return bool(np.any(self.tilted))
 
-    @functools.cached_property
+    @property
     def program(self) -> scan.Program:
-        """This cascade on the device, laid out for scanning."""
-        return scan.lay_out(self._checked())
+        """This cascade on the default device, laid out for scanning there."""
+        programs, device = vars(self).setdefault("_programs", {}), default_device()
+        if device not in programs:
+            programs[device] = scan.lay_out(self._checked())
+        return programs[device]
 
     def _checked(self) -> Self:
         """A copy in NumPy arrays, or `ValueError`. The scan does not check its own reads."""
@@ -215,11 +238,11 @@ def _shapes(stages: int, trees: int, nodes: int) -> dict[str, tuple[int, ...]]:
     )
 
 
-def _size_limit(size: int | tuple[int, int] | None, name: str, default: float) -> tuple[float, float]:
-    """A limit given as OpenCV's `(width, height)`, as `(height, width)`."""
+def _size_limit(size: int | tuple[int, int] | None, name: str) -> tuple[float, float]:
+    """A limit given as OpenCV's `(width, height)`, as `(height, width)`. Zero stands for none."""
     if size is None:
-        return default, default
+        return 0, 0
     if np.shape(size) not in ((), (2,)) or not np.greater_equal(size, 0).all():
         raise ValueError(f"{name} must be a number of pixels or (width, height), not {size!r}.")
     width, height = np.broadcast_to(size, 2).tolist()
-    return height or default, width or default
+    return height, width

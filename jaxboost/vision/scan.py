@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
@@ -19,7 +17,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost.pytree import PyTree, static
-from jaxboost.search.plan import default_device, default_plan
+from jaxboost.search.plan import default_plan
+from jaxboost.threads import in_threads
 from jaxboost.vision import integral
 from jaxboost.vision.pyramid import Canvas, round_up_to_power, window_starts
 
@@ -36,7 +35,6 @@ _ACCELERATOR_BLOCKS = (32_768, 2048), 16
 _THRESHOLD_SLACK = np.float32(1e-5)
 # Enough for every classic feature, so that all cascades of stumps share one compilation.
 _MIN_TERMS, _MIN_TREES = 9, 4096
-_MAX_THREADS = 32
 
 Result = TypeVar("Result")
 
@@ -174,7 +172,9 @@ def run_stages(program: Program, windows: Windows, first: int, stop: int) -> Arr
     def run_block(stage: Array, block: int, queue: _Queue) -> _Queue:
         in_queue = queue.read + jnp.arange(block) < queue.length
         members = jnp.where(in_queue, lax.dynamic_slice_in_dim(queue.strips, queue.read, block), total)
-        margins = _stage_sums(program, windows, members, stage) - program.stage_thresholds[stage]
+        # Places past the queue's end read strip 0, which is in the table, and their results are dropped.
+        sums = _stage_sums(program, windows, jnp.where(in_queue, members, 0), stage)
+        margins = sums - program.stage_thresholds[stage]
         margins = jnp.where(queue.margins.at[members].get(mode="fill", fill_value=-1) >= 0, margins, -1)
         survivors, count = _keep(members, (margins >= 0).any(axis=1))
         return queue._replace(
@@ -235,7 +235,11 @@ def _stage_sums(program: Program, windows: Windows, strips: Array, stage: Array)
 
 
 def _rectangle_sums(windows: Windows, strips: Array, node: Nodes) -> Array:
-    """The weighted rectangle sums of one node from each tree of a group, `[strips, trees, STRIP]`."""
+    """The weighted rectangle sums of one node from each tree of a group, `[strips, trees, STRIP]`.
+
+    The reads are not checked, so each strip must be strip 0 or hold a window to be scanned. Its other
+    lanes then stay in the table too: patches fill whole strips, and a canvas has spare rows and columns.
+    """
     offsets = windows.y_offsets[node.y] + windows.x_offsets[node.x]
     offsets += node.tilted[:, None] * (len(windows.table) // 2)
     # Without the barrier, these are looked up again for every strip.
@@ -270,12 +274,5 @@ def to_bits(flags: Array) -> Array:
 
 def in_parallel(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`map` on threads. XLA runs the scan's small steps on one core, so canvases share the cores out."""
-    device = default_device()
-
-    def in_thread(item: Any) -> Result:
-        with jax.default_device(device):  # the choice may be local to the calling thread
-            return task(item)
-
     # On an accelerator, a second thread does its host work while the first waits for the device.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS) if default_plan().serial else 2) as pool:
-        return list(pool.map(in_thread, items))
+    return in_threads(task, items, len(items) if default_plan().serial else 2)

@@ -1,3 +1,7 @@
+import os
+import pickle
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import jax
@@ -7,7 +11,7 @@ import pytest
 from naive_vision import as_set, random_cascade
 
 from jaxboost import storage, vision
-from jaxboost.vision import detect, pyramid, scan
+from jaxboost.vision import detect, mining, pyramid, scan
 from jaxboost.vision.grouping import group_boxes
 
 SHIPPED = [
@@ -48,6 +52,11 @@ def grey(cv2, astronaut):
         (
             {"min_neighbors": 0, "min_size": 95, "max_size": 95},
             {"minNeighbors": 0, "minSize": (95, 95), "maxSize": (95, 95)},
+        ),
+        ({"min_neighbors": 0, "max_size": (0, 40)}, {"minNeighbors": 0, "maxSize": (0, 40)}),
+        (
+            {"min_neighbors": 0, "min_size": (0, 95), "max_size": (40, 0)},
+            {"minNeighbors": 0, "minSize": (0, 95), "maxSize": (40, 0)},
         ),
     ],
 )
@@ -106,6 +115,37 @@ def test_rejected_strips_are_not_evaluated_again(frontal, grey, monkeypatch):
     frontal.replace().detect(grey)
     jax.effects_barrier()
     assert stages.count(10) < stages.count(0) / 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [{"window": (32, 16)}, {"window": (15, 21), "nodes": 3, "tilted": True}])
+def test_every_unchecked_read_is_in_bounds(rng, monkeypatch, kind):
+    spare, gather = [], jax.lax.gather_p.bind
+
+    def watched(table, starts, **options):
+        if options["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS and starts.dtype == np.uint32:
+            room = len(table) - options["slice_sizes"][0]
+            jax.debug.callback(lambda last: spare.append(room - int(last)), starts.max())
+        return gather(table, starts, **options)
+
+    def traced_anew(module, name):
+        function = getattr(module, name).__wrapped__
+        monkeypatch.setattr(module, name, jax.jit(lambda *arguments: function(*arguments)))
+
+    monkeypatch.setattr(jax.lax.gather_p, "bind", watched)
+    traced_anew(scan, "run_stages")
+    traced_anew(pyramid, "draw")
+    cascade = random_cascade(rng, **kind)
+    height, width = cascade.window
+    rects, tilted = cascade.rects.copy(), cascade.tilted.copy()
+    rects[0, 0, 0], tilted[0, 0] = (0, 0, width, height, -1), False  # reads the window's far corner
+    cascade = cascade.replace(rects=rects, tilted=tilted, stage_thresholds=np.float32([-9, -9]))
+    image = rng.integers(0, 256, (1024, 1024), np.uint8)  # fills the pixel buffer exactly
+    assert len(cascade.detect(image, 2, 0, max_size=70)) > 0
+    assert cascade.accepts(image.reshape(-1)[: 40 * height * width].reshape(40, height, width)).any()
+    assert len(mining.Backgrounds([image[:70, :90]], cascade.window).mine(cascade, 9, rng).patches) == 9
+    jax.effects_barrier()
+    assert min(spare) == 0
 
 
 @pytest.mark.slow
@@ -177,6 +217,7 @@ def test_every_form_of_an_image_gives_the_same_boxes(frontal, astronaut, grey):
         (np.full((30, 30), 4000, np.uint16), {}, "rescale"),
         (np.full((30, 30), -1.0), {}, "rescale"),
         (np.zeros(30), {}, "height, width"),
+        (np.zeros((30, 30, 2)), {}, "height, width"),
         ([np.zeros((30, 30)), np.zeros((30, 30, 2))], {}, r"images\[1\]"),
         ("photo.png", {}, "decode"),
         (None, {}, "array of pixels"),
@@ -205,6 +246,56 @@ def test_a_cascade_survives_saving_and_device_put(frontal, grey, tmp_path):
     storage.save(frontal, tmp_path / "cascade")
     for copy in storage.load(tmp_path / "cascade"), jax.device_put(frontal):
         assert as_set(copy.detect(grey, min_neighbors=0)) == expected
+
+
+def test_a_cascade_owns_its_arrays(frontal, grey):
+    votes = frontal.votes.copy()
+    cascade = frontal.replace(votes=votes)
+    votes[:] = 0
+    assert as_set(cascade.detect(grey)) == as_set(frontal.detect(grey))
+    for copy in cascade, pickle.loads(pickle.dumps(cascade)):
+        with pytest.raises(ValueError, match="read-only"):
+            copy.stage_thresholds[0] = 0
+
+
+def test_a_pickle_holds_no_device_array(frontal, grey):
+    expected = as_set(frontal.detect(grey))
+    for cascade in frontal, jax.device_put(frontal):
+        pickled = pickle.dumps(cascade)
+        assert b"jax._src" not in pickled
+        assert as_set(pickle.loads(pickled).detect(grey)) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_load_then_fork_then_detect(frontal, grey, tmp_path):
+    expected = frontal.detect(grey).tolist()
+    frontal.to_opencv(tmp_path / "xml")
+    storage.save(frontal, tmp_path / "saved")
+    (tmp_path / "pickle").write_bytes(pickle.dumps((frontal, grey)))
+    code = """if True:
+        import os, pickle, signal, sys
+        import jaxboost as jb
+        from jaxboost import vision
+        os.chdir(sys.argv[1])
+        unpickled, image = pickle.load(open("pickle", "rb"))
+        cascades = unpickled, jb.load("saved").truncate(25), vision.Cascade.from_opencv("xml")
+        vision.haar_bank((24, 24), max_features=10, key=3)
+        if os.fork() == 0:
+            signal.alarm(120)
+            print([cascade.detect(image).tolist() for cascade in cascades], flush=True)
+            os._exit(0)
+        os.wait()"""
+    done = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
+    assert done.stdout.strip() == str([expected] * 3), done.stderr
+    assert "fork" not in done.stderr
+
+
+@pytest.mark.slow
+def test_64_bits_give_the_same_boxes(frontal, grey):
+    expected = as_set(frontal.detect(grey, min_neighbors=0))
+    with jax.enable_x64(True):
+        assert as_set(frontal.detect(grey, min_neighbors=0)) == expected
 
 
 @pytest.mark.parametrize("min_neighbors", [1, 2, 5])
