@@ -2,20 +2,24 @@
 
 import functools
 import hashlib
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxboost.pytree import PyTree, is_traced, static
+from jaxboost.search.memory import require_memory
 from jaxboost.sources import Source
 from jaxboost.status import require_count
 from jaxboost.vision.images import grey_patches
 from jaxboost.vision.integral import check_window, corner_terms, patch_pixels, upright_integral, window_scales
 
 MAX_FEATURES = 10_000_000
+
+_PIXELS_AT_ONCE = 1 << 21
 
 # Each type is a grid of equal cells. It counts the whole grid -1 times and some cells +2 times,
 # which is those cells minus the others. Rectangles are (x, y, width, height, weight), in cells.
@@ -57,15 +61,24 @@ class HaarBank(PyTree):
     def on(self, patches: Any) -> "HaarSource":
         """The `[patches, features]` table of values, computed only as it is read.
 
-        `patches` is `[patches, height, width]`, or colour with a last axis of 3. Floats are rounded
-        to 8 bits. Under a trace, only grey uint8 is accepted.
+        `patches` is `[patches, height, width]`, colour with a last axis of 3, or a list of arrays or
+        Pillow images. Floats are rounded to 8 bits. Under a trace, only grey uint8 is accepted.
         """
+        device = None
         if not is_traced(patches):
+            if isinstance(patches, jax.Array) and patches.committed and len(patches.devices()) == 1:
+                device = patches.device
             patches = grey_patches(patches, "patches", self.window)
+            require_memory(
+                source_bytes(self, len(patches)),
+                f"Integrating {len(patches):,} patches",
+                "Use fewer or smaller patches.",
+            )
         elif patches.dtype != np.uint8 or patches.shape[1:] != self.window:
             raise ValueError(f"Traced patches must be uint8 of size {self.window}, not {patches}.")
-        table, scales = _integrate(patches)
-        return HaarSource(bank=jax.device_put(self), table=table, scales=scales)
+        # Both are copies, because a CPU uses an aligned NumPy array in place.
+        bank, patches = jax.device_put((self.replace(rects=self.rects.copy()), patches), device)
+        return HaarSource(bank, *_integrate(patches))
 
     def mask(self, feature: int) -> np.ndarray:
         """The weight that a feature gives each pixel, `[height, width]`, for drawing it."""
@@ -113,12 +126,29 @@ class HaarSource(Source):
         return list(zip(y.T, x.T, weight.T, strict=True))
 
 
+def source_bytes(bank: HaarBank, patches: int) -> int:
+    """The memory that `bank.on` takes on the device: each pixel, its entry in the table, and the bank."""
+    return 5 * patches * math.prod(side + 1 for side in bank.window) + bank.rects.nbytes
+
+
 @jax.jit
 def _integrate(patches: Array) -> tuple[Array, Array]:
-    pixels = patch_pixels(patches)
-    table = upright_integral(pixels)
-    _, height, width = patches.shape
-    return table, window_scales(pixels, table, (height, width), min_deviation=0)[0, 0]
+    """A source's table and scales, a block at a time: the work takes seven times the result's memory."""
+    count, height, width = patches.shape
+    size = min(count, _PIXELS_AT_ONCE // (height * width))
+
+    def fill(block: Array, filled: tuple[Array, Array]) -> tuple[Array, Array]:
+        start = jnp.minimum(block * size, count - size)
+        pixels = patch_pixels(lax.dynamic_slice_in_dim(patches, start, size))
+        table = upright_integral(pixels)
+        scales = window_scales(pixels, table, (height, width), min_deviation=0)[0, 0]
+        return (
+            lax.dynamic_update_slice_in_dim(filled[0], table, start, axis=2),
+            lax.dynamic_update_slice_in_dim(filled[1], scales, start, axis=0),
+        )
+
+    empty = jnp.zeros((height + 1, width + 1, count), jnp.int32), jnp.zeros(count, jnp.float32)
+    return lax.fori_loop(0, -(-count // max(size, 1)), fill, empty)
 
 
 def haar_bank(
@@ -160,15 +190,15 @@ def haar_bank(
         np.arange(count) if count == total else np.sort(host_rng(key).choice(total, count, replace=False))
     )
 
-    parts = []
-    for cells, (xs, ys), start, stop in zip(_TYPES, spans, starts, starts[1:], strict=False):
-        which_y, which_x = np.divmod(chosen[(start <= chosen) & (chosen < stop)] - start, len(xs))
+    rects, ends = np.empty((count, 3, 5), "<i4"), np.searchsorted(chosen, starts)
+    for kind, (cells, (xs, ys)) in enumerate(zip(_TYPES, spans, strict=True)):
+        own = slice(ends[kind], ends[kind + 1])
+        which_y, which_x = np.divmod(chosen[own] - starts[kind], len(xs))
         (x, cell_width), (y, cell_height) = xs[which_x].T, ys[which_y].T
         size = np.stack([cell_width, cell_height, cell_width, cell_height, np.ones_like(x)], axis=-1)
-        rects = cells * size[:, None]
-        rects[:, cells[:, 4] != 0, :2] += np.stack([x, y], axis=-1)[:, None]
-        parts.append(rects)
-    rects = np.concatenate(parts, dtype="<i4")
+        np.multiply(cells, size[:, None], out=rects[own])
+        rects[own, : np.count_nonzero(cells[:, 4]), :2] += np.stack([x, y], axis=-1)[:, None]
+    rects.flags.writeable = False  # or the digest could go stale
     return HaarBank(rects=rects, window=(height, width), digest=hashlib.sha256(rects.data).hexdigest()[:12])
 
 
@@ -184,5 +214,9 @@ def as_key(key: Array | int | None) -> Array:
 
 
 def host_rng(key: Array | int | None) -> np.random.Generator:
-    """A NumPy generator, for choices made on the host, seeded by a JAX key."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+    """A NumPy generator, for choices made on the host, from a JAX key, a seed or nothing."""
+    if key is not None and not isinstance(key, int | np.integer):
+        return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    # These are the words of `jax.random.key(seed)`, which would start a back end and so rule out a fork.
+    high, low = divmod(int(key or 0) % 2**64, 2**32)
+    return np.random.default_rng([high if jax.config.jax_enable_x64 else 0, low])  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from jaxboost.vision import pyramid, scan
 from jaxboost.vision.cascade import Cascade
 
+# Addresses in the pixel buffer are int32.
 MAX_BACKGROUND_PIXELS = 1 << 30
 _SCALE_FACTOR = 1.1
 # Larger levels are cut into tiles, so that a sample of levels is a fair sample of the images.
@@ -33,11 +34,6 @@ class Backgrounds:
         images = [image for image in images if (np.sort(image.shape) >= np.sort(window)).all()]
         if not images:
             raise ValueError(f"backgrounds must include an image at least as large as the window, {window}.")
-        if (size := sum(image.size for image in images)) > MAX_BACKGROUND_PIXELS:
-            raise ValueError(
-                f"backgrounds have {size:,} pixels and the limit is {MAX_BACKGROUND_PIXELS:,}; "
-                "shrink them or use fewer."
-            )
         self._window = window
         self._buffer = pyramid.pixel_buffer(images)
         self._tiles = _tiles(_orientations(np.array([image.shape for image in images])), window)

@@ -1,6 +1,7 @@
 """`train_cascade`: mine hard negatives, boost a stage on them, and repeat."""
 
 import hashlib
+import math
 import os
 import sys
 import warnings
@@ -14,12 +15,14 @@ from jax import Array
 
 from jaxboost.learners import Tree
 from jaxboost.rules import Gentle, Rule
+from jaxboost.search.memory import require_memory
+from jaxboost.search.order import row_dtype
 from jaxboost.status import require, require_count
 from jaxboost.vision import opencv
 from jaxboost.vision.cascade import Cascade
-from jaxboost.vision.haar import HaarBank, as_key, haar_bank, host_rng
+from jaxboost.vision.haar import HaarBank, as_key, haar_bank, host_rng, source_bytes
 from jaxboost.vision.images import grey_images, grey_patches
-from jaxboost.vision.mining import Backgrounds
+from jaxboost.vision.mining import MAX_BACKGROUND_PIXELS, Backgrounds
 from jaxboost.vision.stage import Cut, Recipe, train_stage
 
 MAX_STAGES = 100
@@ -56,10 +59,12 @@ def train_cascade(
     Each stage is boosted on the positives that have passed so far, and on a fresh random sample of
     the background windows that have too. After `n` stages, about `hit_rate ** n` of the positives
     and `false_alarm_rate ** n` of the windows are left. If the backgrounds run out of such windows,
-    or a stage cannot reject any, the finished stages are returned with a warning that says so.
+    a stage cannot reject any, or memory runs short, the finished stages are returned with a warning
+    that says so.
 
     Args:
-        positives: `[patches, height, width]` crops of the object, grey or colour. Their size is the window.
+        positives: Crops of the object, grey or colour: `[patches, height, width]`, or a list of arrays
+            or Pillow images. Their size is the window.
         backgrounds: Whole images without the object, of any sizes.
         stages: The most stages that the cascade may have, those of `resume` included.
         hit_rate: The share of its positives that each stage must keep.
@@ -73,8 +78,12 @@ def train_cascade(
         key: A JAX key or an integer seed, by default 0.
         resume: A cascade to add stages to, such as one whose negatives ran out on other backgrounds.
         checkpoint: An OpenCV XML file, rewritten after each stage. The same call later, with the same
-            or more `stages`, carries on from there as if it had never stopped.
+            or more `stages`, carries on from there as if it had never stopped. A write that fails
+            gives a warning, and the training goes on.
         progress: Whether to show a bar and a line for each stage; by default in a terminal or notebook.
+
+    Raises:
+        ValueError: for bad input, or a job that cannot fit in memory, before any training.
     """
     require_count("stages", stages, 1, MAX_STAGES)
     patches = grey_patches(positives, "positives")
@@ -89,8 +98,9 @@ def train_cascade(
     recipe = Recipe(bank, rule or Gentle(), learner or Tree(), hit_rate, false_alarm_rate, max_trees)
     negatives = max(len(patches), _LEAST_DEFAULT_NEGATIVES) if negatives is None else negatives
     require_count("negatives", negatives, 1, MAX_NEGATIVES)
+    _require_memory(bank, len(patches), int(negatives))
     _check_positives(cascade.accepts(patches))
-    images = grey_images(backgrounds, "backgrounds")
+    images = grey_images(backgrounds, "backgrounds", MAX_BACKGROUND_PIXELS)
     pool = Backgrounds(images, window)
 
     fingerprint = ""
@@ -113,17 +123,34 @@ def train_cascade(
             rows = np.concatenate([patches, np.resize(mined, (negatives, *window))])
             is_object = np.arange(len(rows)) < len(patches)
             in_use = np.concatenate([cascade.accepts(patches), np.arange(negatives) < len(mined)])
-            trained = train_stage(recipe, rows, is_object, in_use, boosting_key, bar.show_round)
+            try:
+                trained = train_stage(recipe, rows, is_object, in_use, boosting_key, bar.show_round)
+            except MemoryError as error:  # Other programs may have taken some since the start.
+                if len(cascade) == 0:
+                    raise
+                return _ended_early(cascade, f"Memory ran short. {error}")
             if trained is None:
                 reason = "No threshold rejects a negative and keeps hit_rate of the positives."
                 return _ended_early(cascade, f"{reason} {_HARD_STAGE_CURE}")
             stage, cut = trained
             cascade = Cascade.join([cascade, stage])
             if checkpoint is not None:
-                opencv.write(cascade, checkpoint, fingerprint)
+                _save(cascade, checkpoint, fingerprint)
             bar.show_stage(cascade, cut, len(mined), pass_rate)
             _check_stage(cascade, cut, recipe)
     return cascade
+
+
+def _require_memory(bank: HaarBank, positives: int, negatives: int) -> None:
+    """Refuse stages that cannot fit. `prepare` would find that out only after the first mining."""
+    rows = positives + negatives
+    index = int(rows * len(bank) * (row_dtype(rows).itemsize + 1 / 8))
+    patches = 3 * rows * math.prod(bank.window)  # as mined, with the positives, and as `bank.on` reads them
+    require_memory(
+        index + patches + source_bytes(bank, rows),
+        f"A stage of {positives:,} positives and {negatives:,} negatives x {len(bank):,} features",
+        "Use fewer or smaller positives, fewer negatives=, or bank=haar_bank(shape, max_features=...).",
+    )
 
 
 def _check_positives(usable: np.ndarray) -> None:
@@ -156,6 +183,16 @@ def _fingerprint(settings: object, arrays: list[Any]) -> str:
     for array in arrays:
         digest.update(np.asarray(array).tobytes())
     return digest.hexdigest()
+
+
+def _save(cascade: Cascade, path: str | os.PathLike[str], fingerprint: str) -> None:
+    try:
+        opencv.write(cascade, path, fingerprint)
+    except (OSError, ValueError) as error:
+        _warn(
+            f"The checkpoint {os.fspath(path)} could not be written after stage {len(cascade)} ({error}). "
+            "Training goes on; save the cascade that it returns."
+        )
 
 
 def _saved(path: Path, fingerprint: str) -> Cascade | None:

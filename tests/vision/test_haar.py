@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from jaxboost import vision
+from jaxboost.sources import aligned_empty
+from jaxboost.vision import haar
 
 
 def dense(bank, patches):
@@ -61,6 +63,38 @@ def test_cells_and_columns_give_the_same_bits_inside_jit_too(rng):
     features = rng.integers(0, len(bank), 50)
     cells = jax.jit(lambda patches: bank.on(patches).cells(features))(patches)
     np.testing.assert_array_equal(cells, dense(bank, patches)[np.arange(50), features])
+
+
+def test_blocks_of_patches_give_the_same_bits(rng, monkeypatch):
+    patches = rng.integers(0, 256, (50, 6, 9), np.uint8)
+    whole = vision.haar_bank((6, 9)).on(patches)
+    monkeypatch.setattr(haar, "_PIXELS_AT_ONCE", 16 * 6 * 9)
+    table, scales = jax.jit(lambda patches: haar._integrate.__wrapped__(patches))(patches)
+    np.testing.assert_array_equal(table, whole.table)
+    np.testing.assert_array_equal(scales, whole.scales)
+
+
+def test_a_source_shares_nothing_with_the_caller(rng):
+    bank, original = vision.haar_bank((6, 9)), rng.integers(0, 256, (50, 6, 9), np.uint8)
+    patches, rects = (aligned_empty(array.shape, array.dtype) for array in (original, bank.rects))
+    patches[:], rects[:] = original, bank.rects
+    source = bank.replace(rects=rects).on(patches)
+    patches[:], rects[:] = 0, 0
+    jax.tree.map(np.testing.assert_array_equal, source, bank.on(original))
+
+
+def test_too_many_patches_are_refused_before_they_are_integrated(monkeypatch):
+    monkeypatch.setattr("jaxboost.search.memory.memory_size", lambda: 10**6)
+    with pytest.raises(MemoryError, match="5,000 patches"):
+        vision.haar_bank((6, 9)).on(np.zeros((5000, 6, 9), np.uint8))
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("seed", [0, 7, -1, 2**31 + 5, 2**40 + 3, np.int64(9)])
+def test_a_seed_chooses_as_its_key_does(seed, x64):
+    with jax.enable_x64(x64):
+        banks = [vision.haar_bank((6, 9), max_features=40, key=key) for key in (seed, jax.random.key(seed))]
+    assert banks[0].digest == banks[1].digest
 
 
 def test_thinned_banks_are_subsets_with_identities_of_their_own():

@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -89,6 +90,50 @@ def test_a_job_too_large_for_memory_is_refused_with_its_size_and_the_cure(monkey
     monkeypatch.setattr("jaxboost.search.memory.memory_size", lambda: 10**8)
     with pytest.raises(ValueError, match=r"0\.\d GB.*stride"):
         jb.prepare(vision.haar_bank(WINDOW).on(np.zeros((800, *WINDOW), np.uint8)))
+
+
+def test_an_oversized_training_is_refused_before_the_backgrounds_are_read(job):
+    backgrounds = iter(job["backgrounds"])
+    oversized = {"bank": vision.haar_bank((24, 24)), "negatives": 10**6, "backgrounds": backgrounds}
+    with pytest.raises(MemoryError, match=r"1,000,000 negatives.* 67\d\.\d GB.*max_features"):
+        vision.train_cascade(**job | oversized)
+    assert len(list(backgrounds)) == 3
+
+
+def test_endless_backgrounds_are_refused_at_the_limit(job, monkeypatch):
+    monkeypatch.setattr(training, "MAX_BACKGROUND_PIXELS", 100_000)
+    with pytest.raises(ValueError, match="limit of 100,000 pixels"):
+        vision.train_cascade(**job | {"backgrounds": itertools.cycle(job["backgrounds"])})
+
+
+def test_a_failed_checkpoint_does_not_lose_the_cascade(job, cascade, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError("disk full")
+
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.warns(RuntimeWarning, match="checkpoint.*disk full"):
+        trained = vision.train_cascade(**job, resume=cascade.truncate(2), checkpoint=tmp_path / "rings.xml")
+    assert_same(trained, cascade)
+
+
+def test_memory_that_runs_short_does_not_lose_the_finished_stages(job, cascade, monkeypatch):
+    def fail(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(training, "train_stage", fail)
+    with pytest.warns(RuntimeWarning, match="after 2 stages. Memory ran short"):
+        assert_same(vision.train_cascade(**job, resume=cascade.truncate(2)), cascade.truncate(2))
+    with pytest.raises(MemoryError):
+        vision.train_cascade(**job)
+
+
+def test_pillow_images_train_the_same_cascade(job, cascade):
+    pil = pytest.importorskip("PIL.Image")
+    images = {
+        name: [pil.fromarray(image).convert("RGB").convert("CMYK") for image in job[name]]
+        for name in ("positives", "backgrounds")
+    }
+    assert_same(vision.train_cascade(**job | images, resume=cascade.truncate(3)), cascade)
 
 
 def test_each_stage_keeps_its_positives_and_rejects_fresh_negatives(job, cascade, rng):
