@@ -64,7 +64,7 @@ class Cascade(PyTree):
         return arrays | {"window": self.window, "stage_sizes": self.stage_sizes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({name: state[name] for name in (*_DTYPES, "window", "stage_sizes")})
         self.__post_init__()
 
     def __len__(self) -> int:

@@ -123,7 +123,7 @@ def test_every_unchecked_read_is_in_bounds(rng, monkeypatch, kind):
     spare, gather = [], jax.lax.gather_p.bind
 
     def watched(table, starts, **options):
-        if options["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS and starts.dtype == np.uint32:
+        if options["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS and table.ndim == 1:
             room = len(table) - options["slice_sizes"][0]
             jax.debug.callback(lambda last: spare.append(room - int(last)), starts.max())
         return gather(table, starts, **options)
