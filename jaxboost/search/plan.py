@@ -1,6 +1,7 @@
 """How each platform wants the search laid out. A plan changes speed, never results."""
 
 import dataclasses
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -91,7 +92,7 @@ def device_of(tree: Any) -> jax.Device | None:
     arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array) and not is_traced(x)]
     if not arrays:
         return None
-    return min(max(arrays, key=lambda x: x.size).sharding.addressable_devices, key=lambda device: device.id)
+    return min(max(arrays, key=attrgetter("size")).sharding.addressable_devices, key=attrgetter("id"))
 
 
 def plan_for(device: jax.Device) -> Plan:

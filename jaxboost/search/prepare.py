@@ -105,9 +105,9 @@ def _prepare(
         require_count("max_bins", max_bins, 2, MAX_BINS)
     with _beside(X) as plan:
         # Before X is read, which for a large memory map takes minutes.
-        if len(shape := getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
-            require_count("The number of rows in X", max(shape[0], 1), 1, MAX_ROWS)
-            require_index_memory(shape, max_bins, plan, _is_copied(X, borrow))
+        if len(getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
+            require_count("The number of rows in X", max(X.shape[0], 1), 1, MAX_ROWS)
+            require_index_memory(X.shape, max_bins, plan, _is_copied(X, borrow))
         encoded = infer(X, categorical)
         schema, rows = (
             dataclasses.replace(_schema(encoded), max_bins=max_bins and int(max_bins)),

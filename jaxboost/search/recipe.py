@@ -69,16 +69,23 @@ class Recipe:
         return bin_columns(columns, self.numeric, bins, has_missing, False, self.plan, kept)
 
 
+def index_bytes(shape: tuple[int, int], bins: int | None, incomplete: int = 0) -> int:
+    """The memory of the index of a table that has missing values in `incomplete` of its columns."""
+    rows, features = shape
+    if bins is None:
+        return int(rows * (features + incomplete) * (row_dtype(rows).itemsize + 1 / 8))
+    return rows * features * (1 + (bins > 255))
+
+
 def require_index_memory(
     shape: tuple[int, int], bins: int | None, plan: Plan, copied: bool, incomplete: int = 0, devices: int = 1
 ) -> None:
     """Refuse a table whose index cannot fit, with the tiles being sorted and, if `copied`, its values."""
     (rows, features), real = shape, jnp.result_type(float).itemsize
-    sorted_bytes = (features + incomplete) * (row_dtype(rows).itemsize + 1 / 8)
-    row_bytes = (sorted_bytes if bins is None else features * (1 + (bins > 255))) + copied * features * real
+    kept = index_bytes(shape, bins, incomplete) + copied * rows * features * real
     in_tiles = min(rows * features, max(plan.sort_cells, rows) * (thread_count() if plan.serial else 1))
     require_memory(
-        int(rows * row_bytes / devices) + in_tiles * _SORT_COPIES * real,
+        kept // devices + in_tiles * _SORT_COPIES * real,
         f"The index of {rows:,} rows x {features:,} features",
         "Use fewer rows or features (a Haar bank takes a stride or a subset), max_bins=255, or a mesh.",
     )

@@ -16,7 +16,7 @@ from jax import Array
 from jaxboost.learners import Tree
 from jaxboost.rules import Gentle, Rule
 from jaxboost.search.memory import require_memory
-from jaxboost.search.order import row_dtype
+from jaxboost.search.recipe import index_bytes
 from jaxboost.status import require, require_count
 from jaxboost.vision import opencv
 from jaxboost.vision.cascade import Cascade
@@ -144,10 +144,9 @@ def train_cascade(
 def _require_memory(bank: HaarBank, positives: int, negatives: int) -> None:
     """Refuse stages that cannot fit. `prepare` would find that out only after the first mining."""
     rows = positives + negatives
-    index = int(rows * len(bank) * (row_dtype(rows).itemsize + 1 / 8))
     patches = 3 * rows * math.prod(bank.window)  # as mined, with the positives, and as `bank.on` reads them
     require_memory(
-        index + patches + source_bytes(bank, rows),
+        index_bytes((rows, len(bank)), None) + patches + source_bytes(bank, rows),
         f"A stage of {positives:,} positives and {negatives:,} negatives x {len(bank):,} features",
         "Use fewer or smaller positives, fewer negatives=, or bank=haar_bank(shape, max_features=...).",
     )
