@@ -1,5 +1,6 @@
 """Shapley values against their definition, importances, listings and the repr."""
 
+import datetime
 import itertools
 import math
 import re
@@ -270,6 +271,28 @@ def test_the_listing_shows_dates_as_dates(unit, step, shown, tmp_path):
     ]:
         jb.save(jb.fit(X[:, None], np.arange(32) >= 10, 1), tmp_path / "model")
         assert re.search(f"x0 <= {expected}[: ]", jb.load(tmp_path / "model").describe())
+
+
+def test_the_listing_shows_times_of_day_on_a_clock():
+    X = np.array([[datetime.time(9, 2 * minute % 60) if minute < 30 else None] for minute in range(32)])
+    assert re.search("x0 <= 09:19:00[: ]", jb.fit(X, np.arange(32) >= 10, 1).describe())
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        2**62 + np.arange(32),
+        -(2**63) + 3 * np.arange(32),
+        np.uint64(2**64 - 40) + np.arange(32, dtype=np.uint64),
+        2**60 + 2**50 * np.arange(32),  # which need no conversion
+        np.append(np.arange(10) * 10**4, 2**62 + np.arange(22)),  # which are ranked
+    ],
+)
+def test_the_listing_is_exact_for_whole_numbers_beyond_float64(ids):
+    model = jb.fit(ids[:, None], np.arange(32) >= 10, 1)
+    shown = int(re.search(r"x0 <= (-?\d+)", model.describe())[1])
+    assert int(ids[9]) <= shown < int(ids[10])
+    assert model.predict(np.array([[shown], [shown + 1]], ids.dtype)).tolist() == [False, True]
 
 
 def test_a_split_of_missing_from_present_says_so():

@@ -1,5 +1,6 @@
 """ONNX models, run in onnxruntime."""
 
+import datetime
 import json
 
 import jax
@@ -71,6 +72,26 @@ def test_the_neighbours_of_a_threshold_of_zero(stumps):
     nodes = stumps.hypotheses
     model = stumps.replace(hypotheses=nodes.replace(threshold=np.zeros_like(nodes.threshold)))
     assert_same(model, on_thresholds(model, table(2)[0]))
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_the_ends_of_float32_are_not_missing(stumps, sign):
+    nodes, largest = jax.device_get(stumps.hypotheses), np.finfo(np.float32).max
+    ends = {
+        "threshold": np.full_like(nodes.threshold, sign * largest),
+        "missing_left": nodes.child * sign < 0,
+    }
+    X = np.repeat(np.float32([[-largest], [largest], [0], [np.nan]]), 4, axis=1)
+    assert_same(stumps.replace(hypotheses=nodes.replace(**ends)), X)
+
+
+def test_every_spelling_of_training_and_times_in_microseconds():
+    rng = np.random.default_rng(0)
+    kind, hour = rng.integers(0, 4, ROWS), rng.integers(0, 24, ROWS)
+    frame = pd.DataFrame({"a": np.array(["2", "2.0", "many", " many"])[kind]})
+    frame["b"] = [datetime.time(h) for h in hour]
+    model = jb.fit(frame, (kind < 2) & (hour > 9), 6)
+    assert_same(model, frame, {"X": np.float32(hour[:, None] * 3.6e9), "text": frame[["a"]].to_numpy(object)})
 
 
 def test_one_row_and_no_rows(stumps):

@@ -3,16 +3,20 @@
 Every table has the same shape, so that the fits share compiled code.
 """
 
+import dataclasses
 import datetime
 import decimal
+import itertools
+import pickle
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from saved import samples
+from saved.samples import sample
 from scipy import sparse
 
 import jaxboost as jb
@@ -20,6 +24,21 @@ from jaxboost.inputs import tables
 from jaxboost.inputs.schema import infer
 from jaxboost.sklearn import AdaBoostClassifier
 from jaxboost.sources import Sparse
+
+
+class NoPolars:
+    """Stands in for polars where it is not installed, and skips any test that uses it."""
+
+    def __getattr__(self, name):
+        if name.startswith("_"):  # pytest looks for fixtures and names
+            raise AttributeError(name)
+        pytest.skip("polars is not installed")
+
+
+try:
+    import polars as pl
+except ImportError:
+    pl = NoPolars()
 
 ROWS, ROUNDS, NAMES = 96, 12, ["a", "b", "c"]
 RNG = np.random.default_rng(0)
@@ -90,6 +109,7 @@ FORMS = {
     "pandas decimal": lambda: pd.DataFrame(CLEAN.astype(float), columns=NAMES).map(decimal.Decimal),
     "polars": lambda: pl.DataFrame(CLEAN, schema=NAMES),
     "polars mixed": lambda: pl.DataFrame(CLEAN, schema=NAMES).cast({"a": pl.UInt64, "b": pl.Int64}),
+    "polars Int128": lambda: pl.DataFrame(CLEAN, schema=NAMES).cast(pl.Int128),
     "polars decimal": lambda: pl.DataFrame(CLEAN, schema=NAMES).cast({"a": pl.Decimal(6, 2)}),
 }
 
@@ -138,20 +158,25 @@ def test_memory_map(train, tmp_path):
     assert_same_fit(train, np.load(tmp_path / "X.npy", mmap_mode="r"), CLEAN)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, pl.DataFrame, sparse.csr_array])
+@pytest.mark.parametrize("wrap", [np.asarray, pd.DataFrame, lambda X: pl.DataFrame(X), sparse.csr_array])
 def test_booleans(train, wrap):
     assert_same_fit(train, wrap(CLEAN > 5), (CLEAN > 5).astype(np.float32))
 
 
 @pytest.mark.slow
-def test_nullable_booleans(train):
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda X: pd.DataFrame(X).astype("boolean"), lambda X: pl.DataFrame(X).fill_nan(None).cast(pl.Boolean)],
+)
+def test_nullable_booleans(train, wrap):
     clean = np.where(GAPS, np.nan, CLEAN > 5)
-    assert_same_fit(train, pd.DataFrame(clean).astype("boolean"), clean)
-    assert_same_fit(train, pl.DataFrame(clean).fill_nan(None).cast(pl.Boolean), clean)
+    assert_same_fit(train, wrap(clean), clean)
 
 
 @pytest.mark.filterwarnings("ignore:A column-vector y")
-@pytest.mark.parametrize("wrap", [list, pd.Series, pl.Series, pd.DataFrame, lambda y: y[:, None]])
+@pytest.mark.parametrize(
+    "wrap", [list, pd.Series, lambda y: pl.Series(y), pd.DataFrame, lambda y: y[:, None]]
+)
 def test_any_container_of_labels(train, wrap):
     assert_array_equal(
         train(CLEAN, wrap(Y)).decision_function(CLEAN), train(CLEAN, Y).decision_function(CLEAN)
@@ -215,7 +240,7 @@ def test_ways_to_declare_a_category(chosen):
 @pytest.mark.parametrize(
     ("wrap", "values", "unseen"),
     [
-        (frame_with, COLOURS[CODES], ["mauve", "", "RED"]),
+        (frame_with, COLOURS[CODES], ["mauve", "", "reds"]),
         (array_with, CODES * 1.0, [6, 31, 500, -1, 0.5]),
         (array_with, np.where(CODES == 2, 1.0, CODES), [2]),
         (array_with, CODES * 1e6, [1, 7e6]),
@@ -228,14 +253,17 @@ def test_an_unseen_category_counts_as_missing(train, wrap, values, unseen, missi
     assert_array_equal(model.predict(wrap(np.resize(np.array(unseen, values.dtype), ROWS))), missing_label)
 
 
-def test_categories_are_matched_by_value_and_not_by_code(train):
-    model = train(frame_with(pd.Categorical(COLOURS[CODES])), IS_WARM)
-    for frame in [
-        frame_with(pd.Categorical(COLOURS[CODES], categories=COLOURS[::-1])),
-        frame_with(COLOURS[CODES].tolist(), pl),
-    ]:
-        assert_array_equal(model.predict(frame), IS_WARM)
-        assert_array_equal(model.predict(frame[5:6]), IS_WARM[5:6])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda: frame_with(pd.Categorical(COLOURS[CODES], categories=COLOURS[::-1])),
+        lambda: frame_with(COLOURS[CODES].tolist(), pl),
+    ],
+)
+def test_categories_are_matched_by_value_and_not_by_code(train, form):
+    model, frame = train(frame_with(pd.Categorical(COLOURS[CODES])), IS_WARM), form()
+    assert_array_equal(model.predict(frame), IS_WARM)
+    assert_array_equal(model.predict(frame[5:6]), IS_WARM[5:6])
 
 
 def test_one_numeric_row_of_a_mixed_column(train):
@@ -246,6 +274,161 @@ def test_one_numeric_row_of_a_mixed_column(train):
 def test_codes_in_place_of_text_are_refused(train):
     with pytest.raises(ValueError, match="'a' of X held text in training, but holds numbers"):
         train(frame_with(COLOURS[CODES]), IS_WARM).predict(frame_with(CODES))
+
+
+def one_column(values):
+    return pd.DataFrame({"a": values})
+
+
+def read_as(trained, given):
+    """The values that a model of one column takes `given` for, as positions among the sorted levels."""
+    return infer(one_column(trained)).schema.read(one_column(given)).values[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "codes"),
+    [
+        (["free", "pro plus"], ["FREE", " free\t", "Pro\N{NO-BREAK SPACE} Plus", "team"], [0, 0, 1, np.nan]),
+        ([" Free", " Pro"], ["pro", "Free"], [1, 0]),
+        (["caf\xe9", "tea"], ["cafe\u0301"], [0]),
+        (["1", "2", "4+"], [2.0, np.nan, 1.0], [1, np.nan, 0]),
+        (["1", "2", "4+"], ["2.0", "4+", "3"], [1, 2, np.nan]),
+        (["1.0", "2.50", "4+"], [2.5, 1], [1, 0]),
+        (["01", "02", "none"], [2], [1]),
+        (["1", "01", "1.1", "1.10"], ["01", "1", "1.1", "1.10", "1.0"], [0, 1, 2, 3, 1]),
+        (pd.Categorical([1, 2]), ["2", "1.0"], [1, 0]),
+        (pd.Categorical([1.0, 2.0]), ["2", " 1"], [1, 0]),
+        (["FALSE", "TRUE", "unknown"], [True, False], [1, 0]),
+        (["false", "true", "unknown"], [True, None], [1, np.nan]),
+        (["False", "True", "unknown"], [1.0, 0.0], [1, 0]),
+        (pd.Categorical([False, True]), ["true", "FALSE"], [1, 0]),
+        (pd.Categorical(["A", "a", "b"]), ["a", "A ", "B"], [1, 0, 2]),
+    ],
+)
+def test_a_category_is_found_in_another_spelling(trained, given, codes):
+    assert_array_equal(read_as(trained, given), codes)
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "message"),
+    [
+        (["pro", "Pro"], [], "holds both 'pro' and 'Pro'"),
+        ([True, "1", "unknown"], [], "holds both 'True' and '1'"),
+        (pd.Categorical(["mW", "MW"]), ["mw"], r"holds 'mw', which could be any of .*\['MW', 'mW'\]"),
+        (["1.10", "1.100"], [1.1], "holds 1.1, which could be any of"),
+        (["no", "yes"], [True], "held text in training, but holds numbers now, such as True"),
+        (pd.Categorical([1, 2]), ["one"], "held numbers in training, but holds text now, such as 'one'"),
+    ],
+)
+def test_a_spelling_that_is_in_doubt_is_refused(trained, given, message):
+    with pytest.raises(ValueError, match=f"'a' of X {message}"):
+        read_as(trained, given)
+
+
+def test_spaces_and_decimal_points_in_training_give_the_clean_model(train):
+    messy = np.array([[0, 1, 2, 3, "4+", "none"], [0.0, "1.0", " 2", "3.00", "4+ ", " none"]], object)
+    assert_same_fit(train, frame_with(messy[STEPS % 2, CODES]), array_with(CODES * 1.0), IS_WARM, [0])
+
+
+def test_every_spelling_and_kind_survives_a_file_and_a_pickle(tmp_path):
+    frame = frame_with(np.where(STEPS < 9, COLOURS[CODES] + " ", COLOURS[CODES])).assign(
+        b=pd.Timedelta(1, "s")
+    )
+    model = jb.fit(frame, IS_WARM, ROUNDS)
+    jb.save(model, tmp_path / "model")
+    for copy in (jb.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert dataclasses.astuple(copy.schema) == dataclasses.astuple(model.schema)
+        assert_array_equal(copy.predict(frame.assign(a=frame.a.str.upper())), IS_WARM)
+
+
+def test_a_model_of_the_first_file_format_reads_its_columns_as_it_did():
+    schema, frame = sample("frame").schema, samples.frame.assign(colour="RED")
+    expected = schema.read(frame.assign(colour=None)).values
+    assert_array_equal(schema.read(frame.assign(time=frame.time.astype("M8[us]"))).values, expected)
+
+
+# Text that cannot generalise
+
+AMOUNTS = np.random.default_rng(1).uniform(0, 15_000, 600)
+DAYS = pd.Timestamp("2001-01-01") + pd.to_timedelta(AMOUNTS.round(), "D")
+QUANTITIES = {
+    **{
+        form: ([form.format(amount) for amount in AMOUNTS], "numbers")
+        for form in [
+            *("${:,.2f}", "({:,.0f})", "-\xa3{:.0f}", "USD {:,.2f}", "R$ {:.2f}", "{:,.2f} \u20ac", "{:.3e}"),
+            *(
+                "{:.1f}%",
+                "{:.0f} kg",
+                "{:.0f}GB",
+                "{:.1f} km/h",
+                "{:.0f} sq ft",
+                "{0:.0f}h {0:.0f}m",
+                "{:.0f}",
+            ),
+        ]
+    },
+    "decimal comma": (
+        [f"{amount:_.2f}".replace(".", ",").replace("_", ".") for amount in AMOUNTS],
+        "numbers",
+    ),
+    "clock": ([f"{int(amount) % 24}:{int(amount) % 60:02}" for amount in AMOUNTS], "numbers"),
+    **{
+        form: (DAYS.strftime(form).tolist(), "dates")
+        for form in ["%F", "%FT%T+02:00", "%Y-%m", "%d.%m.%Y", "%m/%d/%y %H:%M", "%d-%b-%y", "%B %d, %Y"]
+    },
+}
+
+
+@pytest.mark.parametrize("form", QUANTITIES)
+def test_numbers_and_dates_as_text_are_refused(form):
+    values, noun = QUANTITIES[form]
+    for column in (values, values[:8], values[:50] * 20, [*values[:40], "n/a", "-", None] * 3):
+        with pytest.raises(ValueError, match=f"'a' of X holds {noun} as text.*Convert it to {noun}"):
+            infer(one_column(column))
+
+
+def words(numbers):
+    return ["".join(chr(97 + int(digit)) for digit in str(number)) for number in numbers]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [f"u{i}" for i in range(10)],
+        [f"u{i}" for i in range(300)] * 2,
+        [f"u{i}" for i in range(50)] + [None] * 500,
+        words(range(20)),
+        words([*range(300), *[0, 1] * 100]),
+    ],
+)
+def test_identifiers_are_refused_unless_declared(values):
+    with pytest.raises(ValueError, match=r"'a' of X holds \d+ different texts.*Drop it"):
+        infer(one_column(values))
+    assert infer(one_column(values), ["a"]).schema.categorical == (0,)
+    assert infer(one_column(pd.Categorical(values))).schema.categorical == (0,)
+
+
+HONEST = {
+    "one row each": ["red", "green", "blue", "pink", "white", "cyan"],
+    "a small table": words(np.random.default_rng(0).integers(0, 50, 30)),
+    "many levels": [f"store {i}" for i in np.random.default_rng(0).integers(0, 1000, 1500)],
+    "a long tail": words(np.random.default_rng(0).zipf(1.2, 2000)),
+    "diagnoses": [f"{letter}{i}.{i % 3}" for letter in "AEK" for i in range(30)] * 5,
+    "seats": [f"{row}{letter}" for row in range(30) for letter in "ABCDEF"] * 5,
+    "bands": [f"{age}-{age + 1}" for age in range(0, 90, 2)] * 5,
+    "versions": [f"1.{i}.{j}" for i in range(8) for j in range(8)] * 5,
+    "price tiers": ["$4.99", "$9.99", "$19.99", "$49.99", "$99.99"] * 3,
+    "tenure": ["< 1 year", *(f"{i} years" for i in range(1, 10)), "10+ years"] * 3,
+    "rooms": ["1", "2", "3", "4+"],
+    "hours": [f"{hour:02}:00" for hour in range(24)] * 5,
+}
+
+
+@pytest.mark.parametrize("form", HONEST)
+def test_categories_that_recur_are_accepted(form):
+    assert dict(infer(one_column(HONEST[form])).schema.conversions)[0].levels == tuple(
+        sorted({*HONEST[form]})
+    )
 
 
 # Precision
@@ -262,6 +445,12 @@ FINE_COLUMNS = {
     "the whole range": lambda: array_with((STEPS / ROWS * 2 - 1) * 1.7e308),
     "float32 denormals": lambda: array_with((STEPS * 1e-42).astype(np.float32)),
     "int32 ids": lambda: array_with((2**30 + STEPS).astype(np.int32)),
+    "int32 ids in jax": lambda: jnp.asarray(array_with((-(2**30) + STEPS).astype(np.int32))),
+    "uint32 ids in jax": lambda: jnp.asarray(array_with((2**32 - 200 + STEPS).astype(np.uint32))),
+    "Int128 ids": lambda: frame_with(2**62 + STEPS, pl).cast(pl.Int128),
+    "decimal ids": lambda: frame_with([decimal.Decimal(2**62 + int(step)) for step in STEPS]),
+    "times of day": lambda: frame_with([datetime.time(23, 59, 59, step) for step in STEPS]),
+    "polars times of day": lambda: frame_with([datetime.time(12, *divmod(step, 60)) for step in STEPS], pl),
     "int64 ids": lambda: array_with(2**62 + STEPS),
     "negative ids": lambda: array_with(-(2**63) + STEPS),
     "uint64 ids": lambda: array_with(np.uint64(2**64 - 200) + STEPS.astype(np.uint64)),
@@ -295,11 +484,64 @@ def test_scale_changes_nothing(train, scale):
     assert_same_fit(train, GAPPY.astype(float) * scale, GAPPY)
 
 
+@pytest.mark.parametrize("exponent", [-900, -200, -124, 200, 900])
+def test_a_power_of_two_changes_no_rounding(exponent):
+    X = np.random.default_rng(0).normal(3, 1, (20_000, 2))  # so many that float32 merges some
+    X[:, 1] = X[:, 1].round(1)
+    found = infer(np.ldexp(X, exponent)).source.values
+    assert_array_equal(np.frexp(found)[0], np.frexp(X.astype(np.float32))[0])
+
+
 def test_a_time_is_the_same_in_any_unit_or_zone(train):
     times = pd.Series(SECONDS).dt.tz_localize("UTC")
     model, tokyo = train(frame_with(times), IS_LATE), times.dt.tz_convert("Asia/Tokyo")
-    for column in (tokyo, tokyo.astype(object), SECONDS.astype("M8[ns]")):
+    for column in (tokyo, tokyo.astype(object), times.dt.as_unit("ns")):
         assert_array_equal(model.predict(frame_with(column)), IS_LATE)
+
+
+NAIVE, ZONED = "dates without a time zone", "dates with a time zone"
+WHEN = pd.Series(np.datetime64("2024-01-01T00:00:00") + STEPS.astype("m8[h]"))
+KINDS = {
+    "naive": (NAIVE, lambda: frame_with(WHEN)),
+    "date objects": (NAIVE, lambda: frame_with(WHEN.dt.date)),
+    "zoned": (ZONED, lambda: frame_with(WHEN.dt.tz_localize("Asia/Tokyo"))),
+    "zoned objects": (ZONED, lambda: frame_with(WHEN.dt.tz_localize("UTC").astype(object))),
+    "polars zoned": (ZONED, lambda: frame_with(pl.Series(WHEN.tolist()).dt.replace_time_zone("UTC"), pl)),
+    "durations": ("durations", lambda: frame_with(WHEN - WHEN.min())),
+    "times of day": ("times of day", lambda: frame_with(WHEN.dt.time)),
+    "numbers": ("numbers", lambda: frame_with(WHEN.astype("int64"))),
+    "an array": ("numbers", lambda: array_with(STEPS * 1.0)),
+}
+
+
+@pytest.mark.parametrize("form", KINDS)
+def test_a_column_must_keep_its_kind(form):
+    kind, make = KINDS[form]
+    for other, make_other in (KINDS[name] for name in KINDS if "polars" not in name):
+        for (then, first), (now, second) in itertools.permutations([(kind, make()), (other, make_other())]):
+            schema = infer(first).schema
+            if then == now:
+                schema.read(second)
+                continue
+            with pytest.raises(ValueError, match=f"of X held {then} in training, but holds {now} now"):
+                schema.read(second)
+            with pytest.raises(ValueError, match=r"in training, but|other categories or origins"):
+                schema.read(infer(second))
+
+
+def test_dates_may_be_all_missing_but_not_text_or_traced():
+    model = jb.fit(frame_with(WHEN), IS_LATE, ROUNDS)
+    assert len(set(model.predict(frame_with(np.full(ROWS, np.nan))).tolist())) == 1
+    with pytest.raises(ValueError, match=f"'a' of X held {NAIVE} in training, but holds text"):
+        model.predict(frame_with(WHEN.astype(str)))
+    with pytest.raises(ValueError, match=r"model\.encode\(X\)"):
+        jax.jit(model.predict)(CLEAN)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_an_ordinary_jax_array_stays_on_its_device(dtype):
+    X = jnp.asarray(CLEAN, dtype)
+    assert infer(X).source.values is X
 
 
 def test_ordinary_columns_are_not_converted_or_copied():
@@ -314,6 +556,33 @@ def test_values_beyond_float32_at_prediction(train, far):
     for column in (STEPS * 1.0, STEPS * 1e-300):
         model = train(array_with(column), IS_LATE)
         assert_array_equal(model.predict([[-far, 0, 0], [far, 0, 0]]), [0, 1])
+
+
+FAR = np.array([[-1e300, 0, 0], [1e300, 0, 0], [np.finfo(np.float32).min, 0, 0], [np.nan, 0, 0]])
+FAR_PATHS = {
+    "array": lambda model: model.predict(FAR),
+    "frame": lambda model: model.predict(pd.DataFrame(FAR).astype({1: "Int64"})),
+    "sparse": lambda model: model.predict(sparse.csr_array(FAR)),
+    "staged": lambda model: model.staged_predict(FAR)[-1],
+    "jit": lambda model: jax.jit(jb.Model.predict)(model, FAR),
+}
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")  # by jit, of its argument
+@pytest.mark.parametrize("path", FAR_PATHS)
+@pytest.mark.parametrize("missing_left", [False, True])
+def test_a_far_value_is_not_missing(path, missing_left, monkeypatch):
+    monkeypatch.setattr(tables, "_MAX_DENSIFIED_CELLS", 0)
+    model = jb.fit(array_with(GAPPY[:, 0]), GAPS[:, 0].astype(int), ROUNDS)
+    nodes = jax.device_get(model.hypotheses)
+    if nodes.missing_left[0, 0] != missing_left:  # the same split, from the other end
+        mirror = {"threshold": -nodes.threshold, "missing_left": ~nodes.missing_left}
+        model = model.replace(hypotheses=nodes.replace(**mirror, value=nodes.value[..., ::-1]))
+    assert_array_equal(FAR_PATHS[path](model), [0, 0, 0, 1])
+
+
+def test_a_far_value_beside_a_converted_column_is_not_infinite():
+    assert np.isfinite(infer(array_with(1.7e9 + STEPS)).schema.read(FAR[:2, ::-1]).values).all()
 
 
 @pytest.mark.parametrize(
@@ -372,7 +641,7 @@ BAD_TABLES = {
     "3-D": (CLEAN[..., None], "must be 2-D"),
     "None": (None, "must be 2-D"),
     "ragged": ([[1, 2, 3], [4, 5]], "rows have equal length"),
-    "lazy": (pl.LazyFrame(CLEAN), r"X\.collect\(\)"),
+    "lazy": (lambda: pl.LazyFrame(CLEAN), r"X\.collect\(\)"),
     "complex": (CLEAN * 1j, "Complex data"),
     "complex column": (frame_with(STEPS * 1j), "Complex data"),
     "words": (array_with(COLOURS[CODES]), "Column 0 of X is not numeric"),
@@ -383,7 +652,7 @@ BAD_TABLES = {
     "inf in sparse": (sparse.csr_array(INFINITE), "Column 1 of X holds an infinite"),
     "inf in pandas": (pd.DataFrame(INFINITE, columns=NAMES), "Column 'b' of X holds an infinite"),
     "inf in polars": (
-        pl.DataFrame(INFINITE.astype(np.float32), schema=NAMES),
+        lambda: pl.DataFrame(INFINITE.astype(np.float32), schema=NAMES),
         "Column 'b' of X holds an infinite",
     ),
 }
@@ -392,6 +661,7 @@ BAD_TABLES = {
 @pytest.mark.parametrize("form", BAD_TABLES)
 def test_bad_tables_are_refused_in_training_and_prediction(train, form):
     X, message = BAD_TABLES[form]
+    X = X() if callable(X) else X
     with pytest.raises(ValueError, match=message):
         train(X, Y)
     with pytest.raises(ValueError, match=message):
@@ -412,7 +682,15 @@ def test_bad_tables_are_refused_in_training_and_prediction(train, form):
             None,
             r"'a' of X holds numbers as text, apart from \['\?'\]",
         ),
-        (pd.DataFrame({"id": [f"u{i}" for i in range(70_000)]}), None, "'id' of X has 70,000 categories"),
+        (pd.DataFrame({"id": [f"u{i}" for i in range(70_000)]}), [0], "'id' of X has 70,000 categories"),
+        (pd.DataFrame(CLEAN, columns=["a", "b", "a"]), None, "more than one column named 'a'"),
+        (frame_with([2**70 + int(step) for step in STEPS]), None, "'a' of X .* 64 bits cannot keep apart"),
+        (
+            one_column([datetime.time(1, tzinfo=datetime.UTC)]),
+            None,
+            "'a' of X holds times of day with a zone",
+        ),
+        (one_column([WHEN[0], WHEN[0].tz_localize("UTC")]), None, "'a' of X mixes dates with and without"),
     ],
 )
 def test_bad_training_tables(train, X, categorical, message):

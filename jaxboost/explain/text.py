@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,12 @@ from jaxboost.explain.trees import (
     HostTree,
     category_levels,
     host_trees,
+    last_integer_left,
     own_units,
     require_one,
     require_trees,
 )
+from jaxboost.inputs.columns import TIMES_OF_DAY
 from jaxboost.inputs.labels import Labels
 from jaxboost.inputs.schema import Schema
 from jaxboost.pytree import is_traced
@@ -72,8 +75,13 @@ def _conditions(schema: Schema, tree: HostTree, node: int) -> tuple[str, str]:
     if np.isinf(threshold) and missing_left == (threshold < 0):
         missing, present = f"{name} is missing", f"{name} is present"
         return (missing, present) if missing_left else (present, missing)
-    is_date = feature in schema.dates and abs(threshold) < 2.0**62
-    shown = _date(threshold) if is_date else _number(threshold)
+    if feature in schema.dates and abs(threshold) < 2.0**62:
+        shown = _date(threshold)
+    elif (feature, TIMES_OF_DAY) in (schema.times or ()):
+        shown = _time_of_day(threshold)
+    else:
+        exact = last_integer_left(schema, feature, tree.nodes.threshold[node])
+        shown = _number(threshold) if exact is None else str(exact)
     below, above = f"{name} <= {shown}", f"{name} > {shown}"
     return (f"{below} or missing", above) if missing_left else (below, f"{above} or missing")
 
@@ -93,6 +101,11 @@ def _date(threshold: np.floating) -> str:
             if type(threshold)(date.astype("M8[us]").astype(np.int64)) == np.floor(threshold):
                 return str(date)
     return str(exact)
+
+
+def _time_of_day(threshold: np.floating) -> str:
+    """Microseconds since midnight on a 24-hour clock."""
+    return datetime.datetime.fromisoformat(_date(threshold)).time().isoformat()
 
 
 def _outcome(labels: Labels, score: np.ndarray) -> str:

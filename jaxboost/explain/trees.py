@@ -90,6 +90,22 @@ def own_units(schema: Schema, feature: int, thresholds: Any) -> np.ndarray:
     return np.where(extreme, np.copysign(np.inf, thresholds), restored).astype(restored.dtype)
 
 
+def last_integer_left(schema: Schema, feature: int, threshold: np.floating) -> int | None:
+    """The greatest 64-bit whole number that a split sends left, or None if `own_units` is as exact."""
+    conversion, restored = dict(schema.conversions).get(feature), float(own_units(schema, feature, threshold))
+    origin = conversion.origin if isinstance(conversion, Shift) and isinstance(conversion.origin, int) else 0
+    low, high = -(2**63), 2**64
+    if not low <= restored <= high or max(abs(restored), abs(origin)) < 2**52:  # float64 still has halves
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        value = np.array([middle], np.int64 if middle < 0 else np.uint64)
+        value = conversion.forward(value) if isinstance(conversion, Shift) else value
+        with np.errstate(over="ignore"):
+            low, high = (middle, high) if value.astype(threshold.dtype)[0] <= threshold else (low, middle)
+    return low
+
+
 def require_trees(model: Model, purpose: str) -> Tree:
     """The model's learner, which must be `Tree`."""
     if not isinstance(model.learner, Tree):

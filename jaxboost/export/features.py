@@ -12,6 +12,7 @@ from jaxboost.explain.trees import HostTree, category_levels
 from jaxboost.export.graph import ML, Graph
 from jaxboost.inputs.conversions import Categories, Shift
 from jaxboost.inputs.schema import Schema
+from jaxboost.inputs.tables import present_range
 from jaxboost.status import require
 
 _LARGEST_EXACT_INTEGER = 2**53
@@ -46,6 +47,9 @@ def read_features(graph: Graph, schema: Schema, trees: list[HostTree]) -> Splits
     column = np.where(is_split, place[feature], 0)
     if dtype == np.float64:
         threshold = _unconverted(schema, feature, threshold, is_split)
+    else:  # a split of missing values from all others must leave no number with the missing ones
+        extreme = np.abs(threshold) == np.finfo(dtype).max
+        threshold = np.where(extreme, np.copysign(np.inf, threshold), threshold)
     for j, tests in _category_tests(schema, trees).items():
         values = graph.apply("Gather", "text" if is_text[j] else "X", np.array(place[j]), axis=1)
         blocks.append(
@@ -69,10 +73,16 @@ def _category_tests(schema: Schema, trees: list[HostTree]) -> dict[int, dict[_Te
     for tree in trees:
         for node in tree.splits[tree.nodes.categorical[tree.splits]]:
             feature = int(tree.nodes.feature[node])
-            listed = tuple(category_levels(schema, feature, tree.listed_codes(node)))
+            listed = _spellings(schema, feature, tree.listed_codes(node))
             tests[feature].setdefault(_Test(listed, tree.nodes.missing_left[node]), []).append(first + node)
         first += len(tree.scores)
     return tests
+
+
+def _spellings(schema: Schema, feature: int, codes: np.ndarray) -> tuple[Any, ...]:
+    """The categories with these codes, in every spelling that training saw."""
+    aliases = getattr(dict(schema.conversions).get(feature), "aliases", None) or ()
+    return (*category_levels(schema, feature, codes), *(alias for alias, code in aliases if code in codes))
 
 
 def _look_up(graph: Graph, values: str, dtype: Any, tests: list[_Test]) -> str:
@@ -125,12 +135,11 @@ def _unconverted(
     Inverting the conversion would misplace the values next to a threshold, so this bisects instead.
     """
     shifted = [(is_split & (feature == j), c) for j, c in schema.conversions if isinstance(c, Shift)]
-    largest = np.finfo(threshold.dtype).max
 
     def goes_left(values: np.ndarray) -> np.ndarray:
         for nodes, shift in shifted:
             values[nodes] = shift.forward(values[nodes])
-        return np.clip(values, -largest, largest).astype(threshold.dtype) <= threshold
+        return np.clip(values, *present_range(threshold.dtype)).astype(threshold.dtype) <= threshold
 
     def as_float(rank: np.ndarray) -> np.ndarray:  # floats of one sign are ordered as their bits are
         return np.copysign(np.abs(rank).view(np.float64), rank)

@@ -22,6 +22,9 @@ def to_onnx(model: Any) -> Any:
     it, and make up a second input, `text`. The outputs are `labels` and `scores`: those of `predict`
     and, in float32, of `decision_function`. The metadata lists the names of each input's columns.
 
+    The graph checks nothing. Text must be spelled exactly as in training, or it counts as missing. Dates
+    are microseconds since 1970, in UTC if they have a zone; durations and times of day are microseconds.
+
     Args:
         model: the result of `jb.fit`, or a fitted `jaxboost.sklearn.AdaBoostClassifier`.
 

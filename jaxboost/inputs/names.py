@@ -1,5 +1,6 @@
 """Column names: reading them, finding columns by them, and checking them at prediction."""
 
+import collections
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,6 +24,16 @@ def frame_names(X: Any) -> Names:
     """A frame's column labels, unless they are just pandas' default: the numbers from 0."""
     numbered = is_frame(X) and is_pandas(X) and X.columns.dtype.kind in "iu"
     return None if numbered and X.columns.tolist() == list(range(X.shape[1])) else column_labels(X)
+
+
+def require_unique(names: Names) -> None:
+    """Raise if two columns share a name, since nothing could then tell that they had changed places."""
+    repeated = [name for name, count in collections.Counter(names).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"X has more than one column named {', '.join(map(repr, repeated[:_MAX_LISTED]))}. "
+            "Rename them, or drop the copies."
+        )
 
 
 def positions(chosen: Iterable[Any] | str | int | None, width: int, names: Names) -> tuple[int, ...]:

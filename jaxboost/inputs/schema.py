@@ -1,6 +1,7 @@
 """What a model remembers about its features, and the reading of X under it."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.inputs.columns import Column, is_frame, is_sparse, read_column
+from jaxboost.inputs.columns import DATES, ZONED_DATES, Column, column_name, is_frame, is_sparse, read_column
 from jaxboost.inputs.conversions import (
     Categories,
     Shift,
@@ -17,16 +18,24 @@ from jaxboost.inputs.conversions import (
     range_might_flatten,
     sample_flattens,
 )
-from jaxboost.inputs.names import Names, check_names, column_labels, frame_names, positions
-from jaxboost.inputs.tables import as_table, column_ranges, holds_infinity, holds_numbers, unwrapped
-from jaxboost.pytree import PyTree, is_traced, static
+from jaxboost.inputs.names import Names, check_names, column_labels, frame_names, positions, require_unique
+from jaxboost.inputs.tables import (
+    as_table,
+    clipped,
+    column_ranges,
+    extent,
+    holds_numbers,
+    present_range,
+    unwrapped,
+)
+from jaxboost.inputs.text import require_categories
+from jaxboost.pytree import PyTree, eagerly, is_traced, static
 from jaxboost.sources import Matrix, Source, Sparse, first_rows
 
 TRACED_CATEGORIES = 256
 """The number of categories allowed for when X is traced, and so cannot be counted."""
 
 _MAX_PLAIN_CODE = 1024
-_MAX_NUMERIC_LOOKING_CATEGORIES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +51,8 @@ class Schema:
     max_bins: int | None = None  # as in training, for a fit that resumes
     # The columns that held dates. It only says how to show thresholds, so a checkpoint's digest omits it.
     dates: tuple[int, ...] = dataclasses.field(default=(), repr=False)
+    # Each column of times, with its kind. None if that is unknown, as in version 1 of the file format.
+    times: tuple[tuple[int, str], ...] | None = dataclasses.field(default=None, repr=False)
 
     def name(self, feature: int) -> str:
         """A feature's name, or `x3` and the like if the columns had none."""
@@ -60,11 +71,9 @@ class Schema:
         self._check(X.shape[1], "table", names)
         if isinstance(X, jax.core.Tracer):
             self._refuse_conversions()
-            return Matrix(X)
-        X = X if self.conversions else unwrapped(X)  # a conversion must see its column's own type
-        if holds_numbers(X):
-            _refuse_infinite_cells(X, names)
-        return _convert(X, dict(self.conversions))
+            return Matrix(clipped(X) if jnp.issubdtype(X.dtype, jnp.floating) else X)  # jit made 1e300 inf
+        X = X if self.conversions or self.times else unwrapped(X)  # these must see their columns' own types
+        return _convert(X, self, names, holds_numbers(X) and _needs_clipping(X, names))
 
     def check_same(self, X: "Encoded") -> None:
         """Raise unless `X` was encoded as this schema would."""
@@ -74,6 +83,24 @@ class Schema:
             raise ValueError(
                 "X was prepared with other categories or origins than the model. Use model.encode(X)."
             )
+        if self.times is not None and other.times is not None:
+            for j, _ in (*self.times, *other.times):
+                self.check_kind(j, repr(self.name(j)), dict(other.times).get(j, "numbers"))
+
+    def check_kind(self, feature: int, name: str, kind: str) -> None:
+        """Raise if a feature held one kind of time in training and holds another thing, or the reverse."""
+        then = dict(self.times or ()).get(feature)
+        if self.times is None or kind == then or (then is None and kind in ("numbers", "text")):
+            return
+        cure = "Convert it as it was converted for training."
+        if {then, kind} == {DATES, ZONED_DATES}:
+            cure = (
+                "Give it the zone that its clocks were in, as with .dt.tz_localize(zone)."
+                if kind == DATES
+                else "Convert it to the zone of the training data, and then remove the zone."
+            )
+        then = then or ("categories" if feature in self.categorical else "numbers")
+        raise ValueError(f"Column {name} of X held {then} in training, but holds {kind} now. {cure}")
 
     def _check(self, width: int, identity: str, names: Names) -> None:
         if identity != self.identity:
@@ -88,12 +115,11 @@ class Schema:
             )
 
     def _refuse_conversions(self) -> None:
+        needs = {j: "count its times in microseconds" for j, _ in self.times or ()}
         for j, conversion in self.conversions:
-            need = (
-                "keep apart values that float32 merges"
-                if isinstance(conversion, Shift)
-                else "code its categories"
-            )
+            is_shift = isinstance(conversion, Shift)
+            needs[j] = "keep apart values that float32 merges" if is_shift else "code its categories"
+        for j, need in needs.items():
             raise ValueError(
                 f"Column {self.name(j)} is converted on the host to {need}, so X cannot be traced. "
                 "Call model.encode(X) outside jit, and pass its result in."
@@ -125,25 +151,31 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Encoded:
             f"X is empty: found {what} (shape={tuple(X.shape)}) while a minimum of 1 is required."
         )
     width, names = X.shape[1], frame_names(X)
+    require_unique(names)
     declared = positions(categorical, width, names)
     if isinstance(X, Source):
         if declared:
             raise ValueError("categorical= needs X as an array or a frame.")
-        return Encoded(X, Schema(width, X.identity))
+        return Encoded(X, Schema(width, X.identity, times=()))
     if is_traced(X):
-        schema = Schema(width, categorical=declared, categories=TRACED_CATEGORIES * bool(declared))
+        schema = Schema(width, categorical=declared, categories=TRACED_CATEGORIES * bool(declared), times=())
         return Encoded(Matrix(X), schema)
 
     X = unwrapped(X)
     counts: dict[int, int] = {}
     conversions: dict[int, Categories | Shift] = {}
-    dates: tuple[int, ...] = ()
-    for j in sorted({*declared, *_columns_to_inspect(X, names)}):
-        column = read_column(X, j)
-        dates += (j,) * column.is_date
+    times: dict[int, str] = {}
+    table = _on_host_if_inexact(X)
+    suspects, beyond = _screen(table, names)
+    for j in sorted({*declared, *suspects}):
+        column = read_column(table, j, names)
+        if column.time_kind:
+            times[j] = column.time_kind
         if j in declared and _holds_plain_codes(column):
             counts[j] = int(column.values.max(initial=0)) + 1
-        elif j in declared or column.is_category or (is_frame(X) and _is_text(column)):
+        elif j in declared or column.is_category or (is_frame(X) and not column.is_numeric):
+            if j not in declared and not column.is_category:
+                require_categories(column)
             _refuse_infinite(column.values, column.name)
             conversions[j] = levels = Categories.of(column)
             counts[j] = len(levels.levels)
@@ -151,44 +183,43 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Encoded:
             conversions[j] = shift
     # Rounded up, so that folds that lack a rare category can share compiled code.
     categories = max(counts.values()) | 7 if counts else 0
-    schema = Schema(width, "table", names, tuple(counts), categories, tuple(conversions.items()), dates=dates)
-    return Encoded(_convert(X, conversions), schema)
+    schema = Schema(
+        width,
+        "table",
+        names,
+        tuple(counts),
+        categories,
+        tuple(conversions.items()),
+        dates=tuple(j for j, kind in times.items() if kind in (DATES, ZONED_DATES)),
+        times=tuple(times.items()),
+    )
+    return Encoded(_convert(X, schema, names, beyond), schema)
 
 
-def _columns_to_inspect(X: Any, names: Names) -> Iterable[int]:
-    """The columns that might need a conversion. The others are known to hold no infinite value."""
-    if not holds_numbers(X):
-        return range(X.shape[1])
-    if isinstance(X, jax.Array) or X.dtype.itemsize <= 2:
-        _refuse_infinite_cells(X, names)
-        return ()
-    dtype, (low, high) = jnp.result_type(float), column_ranges(X)
-    _refuse_infinite_cells(np.stack([low, high]), names)
-    suspect = range_might_flatten(low, high, X.shape[0], dtype)
-    return np.flatnonzero(suspect if is_sparse(X) else suspect | sample_flattens(X, dtype)).tolist()
-
-
-def _is_text(column: Column) -> bool:
-    """Whether a column holds text. Numbers that were read as text are ambiguous, and refused."""
-    if column.is_numeric:
-        return False
-    distinct = set(column.values.tolist())
-    words = [value for value in distinct if not _parses(value)]
-    if len(distinct) - len(words) > max(_MAX_NUMERIC_LOOKING_CATEGORIES, 9 * len(words)):
-        apart = f", apart from {sorted(words)[:3]}" if words else ""
+def _on_host_if_inexact(X: Any) -> Any:
+    """A JAX array of whole numbers that the working precision may merge as a NumPy array; else `X`."""
+    if not isinstance(X, jax.Array) or X.dtype.kind not in "iu":
+        return X
+    if max(map(abs, extent(X))) < 2 / np.finfo(jnp.result_type(float)).eps:
+        return X
+    if not X.is_fully_addressable:
         raise ValueError(
-            f"Column {column.name} of X holds numbers as text{apart}. Convert it to numbers, with NaN for "
-            "missing values, or give it a category type."
+            "X lies on several hosts, and holds whole numbers too large for its floating type to keep apart. "
+            "Subtract an origin from them, or convert X to floats."
         )
-    return True
+    return np.asarray(X)
 
 
-def _parses(text: str) -> bool:
-    try:
-        float(text.replace(",", ""))
-    except ValueError:
-        return False
-    return True
+def _screen(X: Any, names: Names) -> tuple[Iterable[int], bool]:
+    """The columns that might need a conversion, and `_needs_clipping`, from one look at the values."""
+    if not holds_numbers(X):
+        return range(X.shape[1]), False
+    if isinstance(X, jax.Array) or X.dtype.itemsize <= 2:
+        return (), _needs_clipping(X, names)
+    dtype, (low, high) = jnp.result_type(float), column_ranges(X)
+    beyond = _needs_clipping(np.stack([low, high]), names)
+    suspect = range_might_flatten(low, high, X.shape[0], dtype)
+    return np.flatnonzero(suspect if is_sparse(X) else suspect | sample_flattens(X, dtype)).tolist(), beyond
 
 
 def _holds_plain_codes(column: Column) -> bool:
@@ -200,17 +231,23 @@ def _holds_plain_codes(column: Column) -> bool:
 
 
 def _refuse_infinite(values: np.ndarray, name: str) -> None:
-    if values.dtype != object and holds_infinity(values):
+    if values.dtype.kind == "f" and any(map(math.isinf, extent(values))):
         raise ValueError(
             f"Column {name} of X holds an infinite value (inf). Use a finite one, or NaN for missing."
         )
 
 
-def _refuse_infinite_cells(X: Any, names: Names) -> None:
-    if holds_infinity(X):
+def _needs_clipping(X: Any, names: Names) -> bool:
+    """Whether a numeric array or sparse matrix is beyond the working precision. Raises if it is infinite."""
+    if X.dtype.kind in "biu":
+        return False
+    low, high = extent(X)
+    if math.isinf(low) or math.isinf(high):
         extremes = np.stack(column_ranges(X if is_sparse(X) else np.asarray(X))).astype(float)
         j = int(np.isinf(extremes).any(0).argmax())
-        _refuse_infinite(extremes[:, j], str(j) if names is None else repr(names[j]))
+        _refuse_infinite(extremes[:, j], column_name(j, names))
+    least, greatest = present_range(jnp.result_type(float))
+    return low < least or high > greatest
 
 
 def _finite_numbers(column: Column) -> np.ndarray:
@@ -219,35 +256,43 @@ def _finite_numbers(column: Column) -> np.ndarray:
     return numbers
 
 
-def _convert(X: Any, conversions: dict[int, Categories | Shift]) -> Source:
-    """A checked table as a source. An array that needs no conversion is not copied."""
-    if is_sparse(X):
-        return _convert_sparse(X, conversions)
+def _convert(X: Any, schema: Schema, names: Names, beyond: bool) -> Source:
+    """A table as a source. An array is copied only to convert it, or if it is `beyond` the float range."""
+    conversions, real = dict(schema.conversions), jnp.result_type(float)
+
+    def converted(j: int) -> np.ndarray:
+        column = read_column(X, j, names)
+        if len(column.values):  # a column with every value missing can be of any type
+            schema.check_kind(j, column.name, column.kind)
+        return clipped(_convert_column(column, conversions.get(j)))
+
     if not holds_numbers(X):
-        matrix, pending = np.empty(X.shape, jnp.result_type(float), order="F"), list(range(X.shape[1]))
-    elif conversions:
-        with np.errstate(over="ignore"):  # in columns that are about to be replaced
-            matrix, pending = np.array(X, jnp.result_type(float)), list(conversions)
-    else:  # JAX would wrap 64-bit integers around to 32 bits
+        matrix = np.empty(X.shape, real, order="F")
+        for j in range(X.shape[1]):
+            matrix[:, j] = converted(j)
+        return Matrix(matrix)
+
+    pending = sorted({*conversions, *dict(schema.times or ())})
+    if is_sparse(X):
+        cells = clipped(X)
+        with warnings.catch_warnings(action="ignore"):  # SciPy finds the few new cells inefficient
+            for j in pending:
+                cells[:, [j]] = converted(j)[:, None]
+        cells.sum_duplicates()
+        return Sparse.of(cells)
+    with eagerly():
+        if pending:
+            matrix = clipped(np.asarray(X))
+            for j in pending:
+                matrix[:, j] = converted(j)
+            return Matrix(jax.device_put(matrix, X.sharding) if getattr(X, "committed", False) else matrix)
+        # JAX would wrap 64-bit integers around to 32 bits.
         wide_integers = isinstance(X, np.ndarray) and X.dtype.kind in "iu" and X.dtype.itemsize == 8
-        return Matrix(X.astype(jnp.result_type(float)) if wide_integers else X)
-    for j in pending:
-        matrix[:, j] = _convert_column(read_column(X, j), conversions.get(j))
-    return Matrix(matrix)
-
-
-def _convert_sparse(X: Any, conversions: dict[int, Categories | Shift]) -> Source:
-    converted = X.astype(np.float64)
-    with warnings.catch_warnings(action="ignore"):  # SciPy finds the few new cells inefficient
-        for j, conversion in conversions.items():
-            converted[:, [j]] = _convert_column(read_column(X, j), conversion)[:, None]
-    converted.sum_duplicates()
-    return Sparse.of(converted)
+        return Matrix(clipped(X) if beyond else X.astype(real) if wide_integers else X)
 
 
 def _convert_column(column: Column, conversion: Categories | Shift | None) -> np.ndarray:
     if isinstance(conversion, Categories):
         return conversion.apply(column)
-    numbers, largest = _finite_numbers(column), np.finfo(jnp.result_type(float)).max
-    converted = column.fill(numbers) if conversion is None else conversion.apply(column)
-    return np.clip(converted, -largest, largest)
+    numbers = _finite_numbers(column)
+    return column.fill(numbers) if conversion is None else conversion.apply(column)

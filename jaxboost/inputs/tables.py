@@ -1,5 +1,6 @@
 """The many containers of X, reduced to four: a source, a frame, an array or a SciPy CSC matrix."""
 
+import functools
 import math
 import warnings
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost.inputs.columns import is_frame, is_pandas, is_sparse
+from jaxboost.inputs.columns import is_frame, is_pandas, is_sparse, is_wide_integer
 from jaxboost.pytree import eagerly
 from jaxboost.sources import Source
 
@@ -76,7 +77,8 @@ def unwrapped(X: Any) -> Any:
             return X
         array = X.to_numpy(None if len(dtypes) == 1 else np.float64)
     elif all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
-        array = (X if len(dtypes) == 1 else X.cast(float)).to_numpy()
+        one_type = len(dtypes) == 1 and not is_wide_integer(*dtypes)
+        array = (X if one_type else X.cast(float)).to_numpy()
     else:
         return X
     return X if _may_be_rounded(array) else as_table(array)
@@ -95,21 +97,40 @@ def column_ranges(X: Any) -> tuple[np.ndarray, np.ndarray]:
         return X.nanmin(axis=0).toarray().ravel(), X.nanmax(axis=0).toarray().ravel()
 
 
-def _extremes(values: np.ndarray, axis: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def _extremes(values: Any, axis: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     return np.fmin.reduce(values, axis=axis), np.fmax.reduce(values, axis=axis)
 
 
-def holds_infinity(values: Any) -> bool:
-    """Whether a numeric array or sparse matrix holds an infinite value."""
-    values = values.data if is_sparse(values) else values
-    if values.dtype.kind in "biu" or not values.size:
-        return False
-    if isinstance(values, jax.Array):
-        with eagerly():
-            return bool(_any_infinite(values))
-    return any(map(math.isinf, _extremes(values)))  # `np.isinf` would make an array as large as X
+def extent(X: Any) -> tuple[float, float]:
+    """Bounds on the values of a numeric array or sparse matrix, NaN aside. A JAX array stays where it is."""
+    values = X.data if is_sparse(X) else X
+    if not values.size:
+        return 0.0, 0.0
+    with eagerly():
+        ends = _extremes_on_device(values) if isinstance(values, jax.Array) else _extremes(values)
+    low, high = np.asarray(ends, float).tolist()
+    return low, high
 
 
 @jax.jit
-def _any_infinite(values: jax.Array) -> jax.Array:
-    return jnp.isinf(values).any()
+def _extremes_on_device(values: jax.Array) -> jax.Array:
+    return jnp.stack([jnp.nanmin(values), jnp.nanmax(values)])
+
+
+@functools.cache
+def present_range(dtype: np.dtype) -> tuple[float, float]:
+    """The values that trees in `dtype` tell from missing ones, which they put beyond either end."""
+    largest = np.finfo(dtype).max
+    return float(np.nextafter(-largest, dtype.type(0))), float(largest)
+
+
+def clipped(X: Any) -> Any:
+    """A copy of a float array or sparse matrix within the `present_range` of the working precision."""
+    dtype = jnp.result_type(float)
+    if isinstance(X, jax.Array):
+        return jnp.clip(X.astype(dtype), *present_range(dtype))
+    with np.errstate(over="ignore", invalid="ignore"):
+        X = X.astype(dtype)
+        values = X.data if is_sparse(X) else X
+        np.clip(values, *present_range(dtype), out=values)
+    return X

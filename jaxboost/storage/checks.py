@@ -1,5 +1,6 @@
 """Whether the parts of a model fit together. Compiled code does not check its own reads."""
 
+import dataclasses
 import itertools
 import math
 from typing import Any
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 from jax import ShapeDtypeStruct
 
+from jaxboost.inputs.columns import TIME_KINDS
 from jaxboost.inputs.conversions import Categories, Shift
 from jaxboost.inputs.labels import Labels
 from jaxboost.inputs.schema import Schema
@@ -65,20 +67,33 @@ def _check_schema(schema: Schema) -> None:
         and (schema.names is None or (is_tuple_of(schema.names, str) and len(schema.names) == schema.width))
         and is_tuple_of(schema.categorical, int)
         and is_tuple_of(schema.dates, int)
-        and is_tuple_of(schema.conversions, tuple),
+        and is_tuple_of(schema.conversions, tuple)
+        and (schema.times is None or is_tuple_of(schema.times, tuple))
+        and all(kind in TIME_KINDS for _, kind in schema.times or ()),
         "The model's description of its columns is inconsistent.",
     )
-    for j in (*schema.categorical, *dict(schema.conversions)):
+    for j in (*schema.categorical, *dict(schema.conversions), *dict(schema.times or ())):
         require(isinstance(j, int) and 0 <= j < schema.width, "The model converts a column that it lacks.")
     categorical = set(schema.categorical)
     for j, conversion in schema.conversions:
         if j in categorical:
-            valid = isinstance(conversion, Categories) and (
-                is_tuple_of(conversion.levels, str) or is_tuple_of(conversion.levels, int, float)
-            )
+            valid = isinstance(conversion, Categories) and _is_coding(conversion)
         else:
             valid = isinstance(conversion, Shift) and _is_increasing(conversion)
         require(valid, f"The model's conversion of column {schema.name(j)} is inconsistent.")
+
+
+def _is_coding(categories: Categories) -> bool:
+    levels, aliases = categories.levels, categories.aliases
+    if is_tuple_of(levels, int, float):
+        return aliases in (None, ())
+    return is_tuple_of(levels, str) and (
+        aliases is None
+        or (
+            is_tuple_of(aliases, tuple)
+            and all(isinstance(alias, str) and code in range(len(levels)) for alias, code in aliases)
+        )
+    )
 
 
 def _is_increasing(shift: Shift) -> bool:
@@ -100,11 +115,13 @@ def _check_shapes(model: Model) -> None:
     require(consistent[labels.kind], "The model's classes do not match its outputs.")
     require(labels.classes.dtype.kind in "biuf", "The model's classes are not numbers.")
 
-    record, validated = _array(), model.history.validation_error is not None
-    hypotheses, history = _stacked(
-        (model.rounds,),
-        (_hypothesis(model), History(record, record, record, record, record if validated else None)),
-    )
+    # One number a round for each record. Only those with a default of None may be absent.
+    optional = {field.name for field in dataclasses.fields(History) if field.default is None}
+    held = [
+        name for name, record in vars(model.history).items() if record is not None or name not in optional
+    ]
+    records = History(**dict.fromkeys(held, _array()))
+    hypotheses, history = _stacked((model.rounds,), (_hypothesis(model), records))
     settings = {name: getattr(model, name) for name in ("rule", "learner", "sampler")}
     expected = model.replace(
         hypotheses=hypotheses,
