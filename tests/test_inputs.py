@@ -290,7 +290,7 @@ def read_as(trained, given):
     [
         (["free", "pro plus"], ["FREE", " free\t", "Pro\N{NO-BREAK SPACE} Plus", "team"], [0, 0, 1, np.nan]),
         ([" Free", " Pro"], ["pro", "Free"], [1, 0]),
-        (["caf\xe9", "tea"], ["cafe\u0301"], [0]),
+        (["caf\xe9", "tea"], ["cafe\u0301", "\uff54ea"], [0, 1]),
         (["1", "2", "4+"], [2.0, np.nan, 1.0], [1, np.nan, 0]),
         (["1", "2", "4+"], ["2.0", "4+", "3"], [1, 2, np.nan]),
         (["1.0", "2.50", "4+"], [2.5, 1], [1, 0]),
@@ -371,6 +371,7 @@ QUANTITIES = {
         [f"{amount:_.2f}".replace(".", ",").replace("_", ".") for amount in AMOUNTS],
         "numbers",
     ),
+    "durations": ([str(pd.Timedelta(int(amount), "m")) for amount in AMOUNTS], "numbers"),
     "clock": ([f"{int(amount) % 24}:{int(amount) % 60:02}" for amount in AMOUNTS], "numbers"),
     **{
         form: (DAYS.strftime(form).tolist(), "dates")
@@ -382,7 +383,13 @@ QUANTITIES = {
 @pytest.mark.parametrize("form", QUANTITIES)
 def test_numbers_and_dates_as_text_are_refused(form):
     values, noun = QUANTITIES[form]
-    for column in (values, values[:8], values[:50] * 20, [*values[:40], "n/a", "-", None] * 3):
+    for column in (
+        values,
+        values[:8],
+        values[:20] * 3,
+        values[:50] * 20,
+        [*values[:40], "n/a", "-", None] * 3,
+    ):
         with pytest.raises(ValueError, match=f"'a' of X holds {noun} as text.*Convert it to {noun}"):
             infer(one_column(column))
 
@@ -419,6 +426,7 @@ HONEST = {
     "versions": [f"1.{i}.{j}" for i in range(8) for j in range(8)] * 5,
     "price tiers": ["$4.99", "$9.99", "$19.99", "$49.99", "$99.99"] * 3,
     "tenure": ["< 1 year", *(f"{i} years" for i in range(1, 10)), "10+ years"] * 3,
+    "numbered": [f"#{i}" for i in range(50)] * 5,
     "rooms": ["1", "2", "3", "4+"],
     "hours": [f"{hour:02}:00" for hour in range(24)] * 5,
 }

@@ -1,7 +1,6 @@
 """What a model remembers about its features, and the reading of X under it."""
 
 import dataclasses
-import math
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -23,7 +22,8 @@ from jaxboost.inputs.tables import (
     as_table,
     clipped,
     column_ranges,
-    extent,
+    exceeds,
+    holds_infinity,
     holds_numbers,
     present_range,
     unwrapped,
@@ -200,7 +200,8 @@ def _on_host_if_inexact(X: Any) -> Any:
     """A JAX array of whole numbers that the working precision may merge as a NumPy array; else `X`."""
     if not isinstance(X, jax.Array) or X.dtype.kind not in "iu":
         return X
-    if max(map(abs, extent(X))) < 2 / np.finfo(jnp.result_type(float)).eps:
+    exact = 2 / float(np.finfo(jnp.result_type(float)).eps) - 1
+    if not exceeds(X, -exact, exact):
         return X
     if not X.is_fully_addressable:
         raise ValueError(
@@ -231,7 +232,7 @@ def _holds_plain_codes(column: Column) -> bool:
 
 
 def _refuse_infinite(values: np.ndarray, name: str) -> None:
-    if values.dtype.kind == "f" and any(map(math.isinf, extent(values))):
+    if holds_infinity(values):
         raise ValueError(
             f"Column {name} of X holds an infinite value (inf). Use a finite one, or NaN for missing."
         )
@@ -239,15 +240,13 @@ def _refuse_infinite(values: np.ndarray, name: str) -> None:
 
 def _needs_clipping(X: Any, names: Names) -> bool:
     """Whether a numeric array or sparse matrix is beyond the working precision. Raises if it is infinite."""
-    if X.dtype.kind in "biu":
+    if X.dtype.kind in "biu" or not exceeds(X, *present_range(jnp.result_type(float))):
         return False
-    low, high = extent(X)
-    if math.isinf(low) or math.isinf(high):
+    if holds_infinity(X):
         extremes = np.stack(column_ranges(X if is_sparse(X) else np.asarray(X))).astype(float)
         j = int(np.isinf(extremes).any(0).argmax())
         _refuse_infinite(extremes[:, j], column_name(j, names))
-    least, greatest = present_range(jnp.result_type(float))
-    return low < least or high > greatest
+    return True
 
 
 def _finite_numbers(column: Column) -> np.ndarray:

@@ -101,20 +101,30 @@ def _extremes(values: Any, axis: int | None = None) -> tuple[np.ndarray, np.ndar
     return np.fmin.reduce(values, axis=axis), np.fmax.reduce(values, axis=axis)
 
 
-def extent(X: Any) -> tuple[float, float]:
-    """Bounds on the values of a numeric array or sparse matrix, NaN aside. A JAX array stays where it is."""
+def exceeds(X: Any, low: float, high: float) -> bool:
+    """Whether an array or sparse matrix holds a number outside a range. A JAX array stays where it is."""
     values = X.data if is_sparse(X) else X
     if not values.size:
-        return 0.0, 0.0
-    with eagerly():
-        ends = _extremes_on_device(values) if isinstance(values, jax.Array) else _extremes(values)
-    low, high = np.asarray(ends, float).tolist()
-    return low, high
+        return False
+    if isinstance(values, jax.Array):
+        with eagerly():
+            return bool(_exceeds_on_device(values, low, high))
+    least, greatest = _extremes(values)  # a comparison would make an array as large as X
+    return float(least) < low or float(greatest) > high
 
 
 @jax.jit
-def _extremes_on_device(values: jax.Array) -> jax.Array:
-    return jnp.stack([jnp.nanmin(values), jnp.nanmax(values)])
+def _exceeds_on_device(values: jax.Array, low: float, high: float) -> jax.Array:
+    values = values.astype(float)
+    return ((values < low) | (values > high)).any()
+
+
+def holds_infinity(X: Any) -> bool:
+    """Whether an array or sparse matrix holds an infinite value."""
+    if not jnp.issubdtype(X.dtype, jnp.floating):
+        return False
+    largest = float(jnp.finfo(X.dtype).max)
+    return exceeds(X, -largest, largest)
 
 
 @functools.cache

@@ -14,16 +14,18 @@ _DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|(?:19|20)\d\d-(?:0\d|1[0-2])"
     rf"|(?:\w+, )?(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH}[- ](?:\d\d?,? )?)\d\d(?:\d\d)?)(?:[ T].*)?"
 )
-_SIGN = r"(?:[A-Z]{1,2}(?=\$))?\W*+"
+_SIGN = r"(?:[A-Z]{1,2}(?=\$))?[^\w#]*+"
 _CURRENCY = r"(?:[A-Z]{3} |Rs\.? ?|kr\.? ?)"
 _NUMBER = r"\d++(?:[,.'\u2019 ]\d{3}\b|,\d\d(?=,))*+(?:[.,]\d++)?+(?:[eE][-+]?\d+)?+"
 _UNIT = r"(?:[^\d.,-]\D{0,15}+|[.-])?"
-_QUANTITY = rf"{_SIGN}(?:{_NUMBER}(?:[^\d.,-]\D{{0,7}}+)){{0,2}}{_NUMBER}{_UNIT}"  # also "1h 30m" and "9:30"
+_QUANTITY = rf"{_SIGN}(?:{_NUMBER}(?:[^\d.,-]\D{{0,7}}+)){{0,3}}{_NUMBER}{_UNIT}"  # also "1h 30m" and "9:30"
 _FRACTION = rf"(?=\D*\d+[.,]\d){_CURRENCY}?{_SIGN}{_NUMBER}{_UNIT}"
 
 _NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?")
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 
+_FEW_LEVELS, _MANY_LEVELS = 12, 32
+_MIN_ROWS_A_LEVEL = 4
 _MAX_UNITS = 4
 _MIN_LONE_QUANTITIES = 5
 _KEEP = "If its values really are categories, give it a category type or declare it categorical."
@@ -43,8 +45,8 @@ _FORMS = (
     _Form(
         re.compile(_DATE), "dates", 4, "Convert it to dates, as with pd.to_datetime or .str.to_datetime()."
     ),
-    _Form(re.compile(_FRACTION), "numbers", 12, _TO_NUMBERS),
-    _Form(re.compile(_QUANTITY), "numbers", 32, _TO_NUMBERS),
+    _Form(re.compile(_FRACTION), "numbers", _FEW_LEVELS, _TO_NUMBERS),
+    _Form(re.compile(_QUANTITY), "numbers", _MANY_LEVELS, _TO_NUMBERS),
 )
 
 
@@ -57,7 +59,7 @@ def spelling(value: Any) -> str:
 
 def meaning(value: Any) -> str | decimal.Decimal:
     """What is left of a value after any reader or spreadsheet: its number, or else its text without case."""
-    text = _caseless(spelling(value))
+    text = _caseless(spelling(unicodedata.normalize("NFKC", str(value))))
     return decimal.Decimal(text) if _NUMERAL.fullmatch(text) else text
 
 
@@ -83,7 +85,8 @@ def _as_quantities(counts: collections.Counter[str]) -> str | None:
         others = sorted(counts.keys() - set(found))
         # The share of rows with a value of their own estimates that of new rows with an unseen one.
         lone = sum(counts[value] == 1 for value in found)
-        too_many = len(found) > form.most_levels or lone >= max(_MIN_LONE_QUANTITIES, counts.total() / 10)
+        most = min(form.most_levels, max(_FEW_LEVELS, counts.total() / _MIN_ROWS_A_LEVEL))
+        too_many = len(found) > most or lone >= max(_MIN_LONE_QUANTITIES, counts.total() / 10)
         if too_many and len(others) <= 3 + len(found) // 9:  # a few may stand for missing values
             apart = f", apart from {others[:3]}" if others else ""
             return (
@@ -103,7 +106,7 @@ def _in_common_units(values: list[str]) -> list[str]:
 def _as_identifiers(counts: collections.Counter[str]) -> str | None:
     rows, levels_by_count = counts.total(), collections.Counter(counts.values())
     lone, paired = levels_by_count[1], 2 * levels_by_count[2]
-    if len(counts) > 32:
+    if len(counts) > _MANY_LEVELS:
         too_rare = lone > rows / 2 or lone + paired >= 0.95 * rows
     else:  # in a small table, many values of an ordinary category occur only once
         numbered = all(re.search(r"\d", value) for value in counts)
