@@ -105,12 +105,12 @@ def pairs(X, signs, rounds, rate, gentle, smoothing=1e-4):
 
 
 def logit(X, y, K, rounds, rate):
-    """Friedman et al., algorithm 6, with one stump for all classes."""
+    """Friedman et al., algorithm 6, with one stump for all classes. Clipping keeps the gradient."""
     scores = np.zeros((len(y), K))
     for _ in range(rounds):
         p = np.exp(scores) / np.exp(scores).sum(1, keepdims=True)
-        weights = p * (1 - p)
-        z = np.clip((np.eye(K)[y] - p) / weights, -4, 4)
+        z = np.clip((np.eye(K)[y] - p) / (p * (1 - p)), -4, 4)
+        weights = (np.eye(K)[y] - p) / z
         left = stump(X, z, weights, classes=None)
         fitted = leaf_sums(left, weights * z) / leaf_sums(left, weights)
         scores += rate * (K - 1) / K * (fitted - fitted.mean(1, keepdims=True))

@@ -16,9 +16,10 @@ class Logit(Rule):
     """LogitBoost: Newton steps on the logistic loss.
 
     With current probabilities `p` and labels `y` of 0 or 1, each round fits the response
-    `z = (y - p) / (p (1 - p))` by least squares with weights `p (1 - p)`. The votes are
-    `(K - 1) / K` times the centred fit. One tree serves all classes. The history's bound is the
-    log loss in bits, which also bounds the training error.
+    `z = (y - p) / (p (1 - p))` by least squares with weights `p (1 - p)`. Where `z` is clipped, the
+    weight is raised to `(y - p) / z`, so that the rows of a rare class keep their whole gradient.
+    The votes are `(K - 1) / K` times the centred fit. One tree serves all classes. The history's
+    bound is the log loss in bits, which also bounds the training error.
 
     Friedman, Hastie and Tibshirani (2000), "Additive logistic regression", algorithms 3 and 6.
 
@@ -43,7 +44,10 @@ class Logit(Rule):
         return truth.signs * (scores - jnp.where(leads, behind, log_rest))
 
     def log_weights(self, margins: Array) -> Array:
-        return -jnp.abs(margins) - 2 * jnp.log1p(jnp.exp(-jnp.abs(margins)))
+        """`|y - p|` over the size of the clipped response."""
+        tail = jnp.log1p(jnp.exp(-jnp.abs(margins)))
+        log_size = jnp.minimum(jnp.maximum(-margins, 0) + tail, jnp.log(self.max_response))
+        return -jnp.maximum(margins, 0) - tail - log_size
 
     def task(self, tally: Tally, weights: Array, truth: Truth) -> Task:
         size = 1 + jnp.exp(jnp.minimum(-tally.margins, jnp.log(self.max_response)))
