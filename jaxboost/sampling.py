@@ -1,4 +1,4 @@
-"""Samplers choose the rows that each weak learner sees. Its error is still measured on all rows."""
+"""Samplers choose the rows that each weak learner sees. It is still weighed and judged on all rows."""
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,10 @@ from jaxboost.task import Task
 
 
 class Sampler(Settings):
-    """Reweights a task at random. A row that is not drawn gets weight zero."""
+    """Reweights a task at random. A row that is not drawn gets weight zero.
+
+    A classifier's tree takes its splits from the sample, and the values of its leaves from all rows.
+    """
 
     def factors(self, weights: Array, truth: Truth, key: Array) -> Array:
         """`[rows]`: what to multiply each row's weight by."""
@@ -24,7 +27,9 @@ class Sampler(Settings):
         weights = task.weights * factors.reshape(-1, *[1] * (task.weights.ndim - 1))
         drew_any = weights.sum() > 0
         return task.replace(
-            weights=jnp.where(drew_any, weights / jnp.where(drew_any, weights.sum(), 1), task.weights)
+            weights=jnp.where(drew_any, weights / jnp.where(drew_any, weights.sum(), 1), task.weights),
+            # A leaf whose rare rows were not drawn would look pure, and cast a huge vote against them.
+            unsampled_weights=None if truth.labels.kind == "regression" else task.weights,
         )
 
 
@@ -32,7 +37,8 @@ class Bootstrap(Sampler):
     """Boosting by resampling: rows are drawn with replacement, in proportion to their weights.
 
     Of `n` rows, one of weight `w` is drawn Poisson(`n w`) times, and then weighs that count
-    (Oza and Russell, 2001, "Online bagging and boosting").
+    (Oza and Russell, 2001, "Online bagging and boosting"). The counts are approximate: from a mean
+    of 4 on they come from an expansion of the Poisson quantile, which can be off by one or two.
     """
 
     def factors(self, weights: Array, truth: Truth, key: Array) -> Array:
@@ -51,7 +57,11 @@ class Subsample(Sampler):
 
 
 class Undersample(Sampler):
-    """RUSBoost: keep all of the rarest class, and on average `ratio` times as many rows of each other.
+    """RUSBoost: keep all of the rarest class, and about `ratio` times as many rows of each other.
+
+    Within a class, a row's chance is in proportion to its weight, up to 1, and the weight of a row
+    that is kept is divided by its chance. So the sample stands for all rows, and the probabilities
+    keep the base rates. For decisions that treat the classes alike, give them equal total weights.
 
     Seiffert, Khoshgoftaar, Van Hulse and Napolitano (2010), "RUSBoost: a hybrid approach to
     alleviating class imbalance".
@@ -62,10 +72,15 @@ class Undersample(Sampler):
     def factors(self, weights: Array, truth: Truth, key: Array) -> Array:
         if truth.labels.kind != "classes":
             raise ValueError("Undersample needs one class for each row. Use Subsample or Bootstrap.")
-        sizes = jnp.zeros(truth.labels.outputs, jnp.int32).at[truth.y].add(weights > 0)
+        weights = lax.stop_gradient(weights)
+        members = (truth.y[:, None] == jnp.arange(truth.labels.outputs)[None]) & (weights > 0)[:, None]
+        sizes, totals = members.sum(0), jnp.where(members, weights[:, None], 0).sum(0)
         rarest = jnp.where(sizes > 0, sizes, len(weights)).min()
-        chance = jnp.where(sizes > rarest, self.ratio * rarest / jnp.maximum(sizes, 1), 1)
-        return (_uniform(key, len(weights)) < chance[truth.y]).astype(float)
+        share = weights / jnp.where(totals > 0, totals, 1)[truth.y]
+        too_many = sizes > rarest * jnp.maximum(self.ratio, 1)
+        chance = jnp.where(too_many[truth.y], jnp.minimum(self.ratio * rarest * share, 1), 1)
+        kept = _uniform(key, len(weights)) < chance
+        return kept / jnp.where(kept, chance, 1)
 
 
 def draw_rows(weights: Array, key: Array) -> Array:

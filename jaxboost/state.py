@@ -8,7 +8,7 @@ from jaxboost.inputs.labels import Truth
 from jaxboost.inputs.schema import Schema
 from jaxboost.learners import Learner
 from jaxboost.pytree import PyTree, is_traced, static
-from jaxboost.rules.base import Distribution, Rule, Tally
+from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, Tally
 from jaxboost.sampling import Sampler
 from jaxboost.status import Status
 
@@ -30,6 +30,13 @@ class Progress:
     def is_random(self) -> bool:
         """Whether the rounds depend on the key."""
         return self.sampler is not None or self.learner.is_random
+
+    def is_mostly_idle(self, alpha: Any, used: Any) -> Any:
+        """Whether fewer than a quarter of the `used` rounds of a random fit got a vote.
+
+        Guessing would get one in half of them, so a long fit that has merely converged is not idle.
+        """
+        return ((4 * (alpha > 0).sum() < used) | (alpha.sum() <= NEGLIGIBLE)) & self.is_random
 
 
 class State(Progress, PyTree):

@@ -35,7 +35,10 @@ class Status(enum.IntEnum):
 _ADVICE = {
     Status.COMPLETED: "Every round was run.",
     Status.PERFECT: "A weak learner got every training row right, so more rounds would change nothing.",
-    Status.NO_EDGE: "The weak learner did no better than chance. Try a stronger one, such as Tree(depth=3).",
+    Status.NO_EDGE: (
+        "The weak learner did no better than chance, or a random one rarely did. "
+        "Try a stronger one, such as Tree(depth=3), or a larger sample."
+    ),
     Status.EARLY_STOPPED: "The rounds after the one with the lowest validation error were dropped.",
     Status.DIVERGED: "The loss overflowed, or the weak learner gave NaN. Lower the learning rate.",
     Status.BAD_FEATURES: "X holds an infinite value, or a category that is no whole number from 0 to 255.",

@@ -19,6 +19,7 @@ class Task(PyTree):
         sample_weights: `[rows]`, the user's own weights, summing to 1.
         num_classes: the number of classes, or None for regression.
         criterion: the rule's preferred split criterion.
+        unsampled_weights: for a classifier with a sampler, `weights` before the rows were drawn.
 
     For rules that set one problem per class, `y` and `weights` are `[rows, outputs]`.
     `Learner.fit` never sees that form: it is called once for each output.
@@ -29,6 +30,11 @@ class Task(PyTree):
     sample_weights: Array
     num_classes: int | None = static()
     criterion: str = static(default="gini")
+    unsampled_weights: Array | None = None
+
+    def unsampled(self) -> "Task":
+        """The task from which a tree's leaves take their values."""
+        return self if self.unsampled_weights is None else self.replace(weights=self.unsampled_weights)
 
     @property
     def row_weights(self) -> Array:
