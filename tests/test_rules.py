@@ -5,13 +5,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from samples import blobs, breast_cancer
-from scipy import stats
+from samples import assert_identical, blobs, breast_cancer
+from scipy import special, stats
 
 import jaxboost as jb
+from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.sampling import _poisson_quantile, _uniform, draw_rows
 
 ROUNDS, RATE = 6, 0.7
+
+
+class OneRow(jb.Sampler):
+    def factors(self, weights, truth, key):
+        return (jnp.arange(len(weights)) == 0).astype(float)
 
 
 def as_scores(by_class):
@@ -43,9 +49,8 @@ def test_a_classifier_follows_its_paper(rule, classes):
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-6)
     np.testing.assert_array_equal(model.predict(X), probabilities.argmax(1))
     if classes == 2:
-        np.testing.assert_allclose(
-            probabilities[:, 1], jax.nn.sigmoid(2 * model.decision_function(X)), atol=1e-6
-        )
+        log_odds = (1 if rule is jb.Mada else 2) * model.decision_function(X)
+        np.testing.assert_allclose(probabilities[:, 1], jax.nn.sigmoid(log_odds), atol=1e-6)
     if classes == 2 or rule in (jb.Discrete, jb.Logit):
         assert (model.history.train_error <= model.history.bound).all()
 
@@ -68,6 +73,27 @@ def test_multi_label_mh_follows_its_paper():
     np.testing.assert_array_equal(model.predict(X), expected > 0)
     with pytest.raises(ValueError, match=r"multi-label.*MH"):
         jb.fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "rule", [jb.Logit, *(pytest.param(r, marks=pytest.mark.slow) for r in PAPERS if r is not jb.Logit)]
+)
+def test_small_rates_are_estimated(rule):
+    rates, group = np.array([0.02, 0.1, 0.15, 0.3]), np.repeat(np.arange(4), 2)
+    X, y = np.tile(group[:, None], (12, 4)), np.arange(96) % 2
+    weights = np.tile(np.column_stack([1 - rates, rates]).ravel(), 12)
+    model = jb.fit(X, y, 200, rule=rule(), weights=weights)
+    np.testing.assert_allclose(model.predict_proba(X)[:8:2, 1], rates, rtol=0.02)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 10, 1000])
+def test_one_vs_rest_scores_give_back_their_probabilities(classes):
+    rng = np.random.default_rng(0)
+    log_p = special.log_softmax(rng.standard_normal((60, classes)) * np.geomspace(0.01, 8, 60)[:, None], 1)
+    scores = special.logit(np.exp(log_p)) / 2 + rng.standard_normal((60, 1))
+    found = one_vs_rest_logits(np.column_stack([scores, np.full(60, -np.inf)]).astype(np.float32))
+    np.testing.assert_allclose(special.log_softmax(found, 1)[:, :-1], log_p, atol=5e-3)
+    assert (found[:, -1] == -np.inf).all()
 
 
 def test_bootstrap_counts_are_poisson():
@@ -101,8 +127,31 @@ def test_undersampling_keeps_the_rare_class_and_as_many_of_the_other():
     y = (np.arange(5000) < 500).astype(int)
     truth = jb.init(X, y).truth
     kept = np.asarray(jb.Undersample().factors(truth.weights, truth, jax.random.key(0)))[:5000]
-    assert kept[:500].all()
-    assert 430 < kept[500:].sum() < 570
+    assert (kept[:500] == 1).all()
+    assert 430 < np.count_nonzero(kept[500:]) < 570
+    np.testing.assert_allclose(kept[500:][kept[500:] > 0], 9, rtol=1e-4)
+
+
+def test_an_undersampled_fit_resumes_and_replays_its_weights():
+    X, y = blobs()
+    y = (y == 1) & (X[:, 3] > 0.3)
+    data, state = jb.prepare(X), jb.init(X, y, sampler=jb.Undersample())
+    model = jb.fit(data, y, 12, sampler=jb.Undersample())
+    assert_identical(jb.fit(data, y, 7, resume=model.truncate(5)), model)
+    for _ in range(3):
+        state = jb.step(state, data)[0]
+    np.testing.assert_allclose(model.weights_at(data, y, 3), state.weights, rtol=1e-5)
+
+
+def test_a_fit_whose_rounds_mostly_get_no_vote_does_not_report_success():
+    X, y = blobs()
+    # One row cannot be split. Only the first constant vote is of use.
+    options = {"sampler": OneRow(), "weights": 1 + y}
+    with pytest.warns(RuntimeWarning, match="NO_EDGE.*larger sample"):
+        short, long = [jb.fit(X, y, rounds, **options) for rounds in (10, 20)]
+    assert (long.status, np.count_nonzero(long.history.alpha)) == (jb.Status.NO_EDGE, 1)
+    with pytest.warns(RuntimeWarning, match="NO_EDGE"):
+        assert_identical(jb.fit(X, y, 10, resume=short, **options), long)
 
 
 def test_an_unlucky_draw_does_not_end_the_fit():

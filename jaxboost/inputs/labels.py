@@ -24,6 +24,8 @@ class Labels(PyTree):
     classes: Array  # ascending; for multi-label data, the values that mean no and yes
     present: Array  # [outputs]: whether each class had a row of positive weight
     kind: Kind = static()
+    # False in files of format 1, where every rule's probabilities are a softmax of its scaled scores.
+    own_link: bool = static(default=False)
 
     @property
     def outputs(self) -> int:
@@ -249,7 +251,5 @@ def encode(y: Array, weights: Array, classes: Array, kind: Kind) -> tuple[Truth,
     weighable = ((weights >= 0) & jnp.isfinite(weights)).all() & (weights > 0).any()
     status = first_status({Status.BAD_LABELS: ~known, Status.BAD_WEIGHTS: ~weighable})
     # Harmless stand-ins keep NaN out of the search, and out of the other runs of a batch.
-    truth = Truth.of(
-        jnp.where(known, codes, 0), jnp.where(weighable, weights, 1), Labels(classes, present, kind)
-    )
-    return truth, status
+    labels = Labels(classes, present, kind, own_link=True)
+    return Truth.of(jnp.where(known, codes, 0), jnp.where(weighable, weights, 1), labels), status

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxboost.inputs.labels import Kind, Labels, Truth, first_highest
 from jaxboost.pytree import PyTree
+from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.search.sums import steady_sum
 from jaxboost.settings import Settings, positive
 from jaxboost.task import Task
@@ -101,8 +102,18 @@ class Rule(Settings):
         return self.log_bound(tally, distribution, truth)
 
     def logit_scale(self, labels: Labels) -> Array | float:
-        """The `c` for which `softmax(c * scores)` estimates the class probabilities."""
+        """The `c` for which `c * scores` are the logits, unless the rule is one-vs-rest."""
         return jnp.where(labels.count == 2, 1.0, 2.0)
+
+    def is_one_vs_rest(self, labels: Labels) -> bool:
+        """Whether each class's score is half its log-odds against all the others."""
+        return self.per_class and not labels.binary and labels.own_link
+
+    def logits(self, scores: Array, labels: Labels) -> Array:
+        """`[..., classes]` values whose softmax estimates the class probabilities."""
+        if self.is_one_vs_rest(labels):
+            return one_vs_rest_logits(labels.by_class(scores))
+        return labels.by_class(self.logit_scale(labels) * scores)
 
     def start(self, truth: Truth) -> Tally:
         """The tally of an empty ensemble."""

@@ -53,15 +53,19 @@ class Mada(Discrete):
 
     A row weighs `min(1, exp(-margin))`, so mislabelled rows cannot take over. With more than two
     classes the margin is the exponent of SAMME's loss, `2 (K - 1) / K` times the true class's score.
+    Under that cap a two-class score estimates the whole log-odds, so the probability is `sigmoid(F)`.
 
     Domingo and Watanabe (2000), "MadaBoost: a modification of AdaBoost".
     """
 
     def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
-        return self.logit_scale(truth.labels) * truth.own(scores)
+        return super().logit_scale(truth.labels) * truth.own(scores)
 
     def log_weights(self, margins: Array) -> Array:
         return jnp.minimum(-margins, 0)
+
+    def logit_scale(self, labels: Labels) -> Array:
+        return jnp.where((labels.count == 2) & labels.own_link, 0.5, super().logit_scale(labels))
 
 
 def error_and_odds(

@@ -60,5 +60,8 @@ class Logit(Rule):
         margins = tally.margins if truth.labels.binary else truth.own(tally.margins)
         return jnp.log((truth.weights * jax.nn.softplus(-margins)).sum() / jnp.log(2) + jnp.finfo(float).tiny)
 
+    def is_one_vs_rest(self, labels: Labels) -> bool:
+        return False
+
     def logit_scale(self, labels: Labels) -> float:
         return 1.0

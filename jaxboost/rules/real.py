@@ -1,13 +1,17 @@
 """Rules whose weak hypotheses vote with half the log-odds that they estimate."""
 
+import math
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost.inputs.labels import Kind, Labels, Truth
+from jaxboost.inputs.labels import Kind, Labels, Truth, first_highest
 from jaxboost.rules.base import Rule, Tally
 from jaxboost.settings import positive
+
+_LOG_LEAST_MEAN = math.log(1 / 20)
 
 
 class Real(Rule):
@@ -16,6 +20,10 @@ class Real(Rule):
     A leaf that holds weight `W_k` of class `k` votes `(K - 1) (ln(W_k + smoothing) - their mean)`.
     For two classes that is `ln((W+ + smoothing) / (W- + smoothing)) / 2`. A row weighs
     `exp(-F_y / (K - 1))`, where `F_y` is the score of its own class.
+
+    That weight is the geometric mean of the row's probabilities over that of its own class. Ruling
+    out one class would take it to zero, even for a row that is wrong. So, unlike in the paper, the
+    mean counts as at least a twentieth of that of the two likeliest classes.
 
     Friedman, Hastie and Tibshirani (2000), "Additive logistic regression", algorithm 2.
     Zhu, Zou, Rosset and Hastie (2009), "Multi-class AdaBoost".
@@ -33,7 +41,13 @@ class Real(Rule):
         return labels.as_scores((labels.count - 1) * labels.centre(log_masses))
 
     def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
-        return truth.own(scores) / (truth.labels.count - 1)
+        labels = truth.labels
+        if labels.binary:
+            return truth.own(scores)
+        ranked = labels.by_class(scores)
+        leads = jax.nn.one_hot(first_highest(ranked), labels.outputs, dtype=bool)
+        leaders = (ranked.max(1) + jnp.where(leads, -jnp.inf, ranked).max(1)) / (2 * (labels.count - 1))
+        return truth.own(scores) / (labels.count - 1) - jnp.maximum(leaders + _LOG_LEAST_MEAN, 0)
 
     def logit_scale(self, labels: Labels) -> Array:
         return 1 / (labels.count - 1)
@@ -44,7 +58,8 @@ class MH(Rule):
 
     Each pair of a row and a class is a two-class example of weight `exp(-Y_k F_k)`. One tree serves
     all classes, and each leaf votes `ln((W+ + s) / (W- + s)) / 2` for each, with `s = smoothing / K`.
-    The history's error and bound are those of the pairs (the Hamming loss).
+    The history's error and bound are those of the pairs (the Hamming loss). The probabilities of
+    classes are `sigmoid(2 F_k + c)`, with the `c` that makes them sum to 1.
 
     Schapire and Singer (1999), "Improved boosting algorithms using confidence-rated predictions".
 
