@@ -11,17 +11,18 @@ import numpy as np
 
 from jaxboost.boost import init, round_shapes, run_rounds, settings_of
 from jaxboost.learners import Learner, Nodes
+from jaxboost.metrics import Choice
 from jaxboost.model import Model
 from jaxboost.monitor import Checkpoint, ProgressBar
 from jaxboost.pytree import array_module, is_traced, size_in_bytes
-from jaxboost.records import Info, join, take_rounds
+from jaxboost.records import Info, join, on_host, take_rounds
 from jaxboost.rules import Rule
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
 from jaxboost.search.plan import default_plan
 from jaxboost.state import State
 from jaxboost.status import Status, require, require_count
-from jaxboost.stopping import Validation
+from jaxboost.stopping import HostMetric, Validation
 
 MAX_ROUNDS = 10_000_000
 
@@ -43,6 +44,7 @@ def fit(
     num_classes: int | None = None,
     validation: tuple[Any, ...] | None = None,
     patience: int | None = None,
+    metric: Choice | HostMetric = None,
     resume: Model | None = None,
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -62,8 +64,12 @@ def fit(
         num_classes: the size of the class axis. It is read from concrete labels, and is 2 by
             default for traced ones.
         validation: `(X, y)` or `(X, y, weights)`. The model keeps the rounds up to the one with the
-            lowest validation error.
-        patience: stop once this many rounds have not lowered the validation error.
+            best `metric`.
+        patience: stop once this many rounds have not improved it.
+        metric: "log_loss", "error" (1 - R^2 for regression), "auc", or a JAX function of
+            `(y, scores, weights)` that gives a loss, so lower is better. Its `y` holds positions in
+            `classes` or targets, its scores are `decision_function`'s, and its weights sum to 1.
+            The default is the log loss at the best temperature, or "error" for regression.
         resume: a model to add `rounds` more rounds to, as if it had never stopped. Its rule,
             learner, sampler, key and bins are the defaults. Give any `weights` again.
         progress: whether a fit of over a second shows a bar; by default in a terminal or notebook.
@@ -80,7 +86,7 @@ def fit(
     data = learner.prepare(X if resume is None or isinstance(X, Data) else resume.encode(X))
     options = {"rule": rule, "learner": learner, "sampler": sampler, "weights": weights, "key": key}
     state = init(data, y, num_classes=num_classes, resume=resume, **options)
-    judge = Validation.of(validation, patience, state)
+    judge = Validation.of(validation, patience, metric, state)
     total = rounds + (0 if resume is None else resume.rounds)
 
     if is_traced(state, data, validation):
@@ -115,9 +121,9 @@ def fit(
                 store.save(run.model())
     model = run.model(total)
     model = model if judge is None else judge.keep_best(model)
-    if model.status == Status.DIVERGED or (
-        model.status == Status.NO_EDGE and not np.any(model.history.alpha)
-    ):
+    alpha, used = on_host((model.history.alpha, model.rounds_used))
+    failed = not alpha.any() or model.is_mostly_idle(alpha, used)
+    if model.status == Status.DIVERGED or (model.status == Status.NO_EDGE and failed):
         warnings.warn(
             f"The fit ended with {model.status.name}. {model.status.advice}", RuntimeWarning, stacklevel=2
         )

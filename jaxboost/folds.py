@@ -11,13 +11,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxboost import scoring
 from jaxboost.boost import round_shapes, run_rounds, settings_of, starter
 from jaxboost.fitting import MAX_ROUNDS
-from jaxboost.inputs.labels import Truth, read_y
+from jaxboost.inputs.labels import Truth
 from jaxboost.learners import Learner
+from jaxboost.metrics import Choice, Metric
 from jaxboost.model import Model
-from jaxboost.pytree import array_module, is_traced, size_in_bytes
+from jaxboost.pytree import PyTree, array_module, is_traced, size_in_bytes, static
 from jaxboost.records import join, on_host, take_rounds
 from jaxboost.rules import Rule
 from jaxboost.sampling import Sampler
@@ -26,7 +26,6 @@ from jaxboost.search.memory import memory_size
 from jaxboost.search.plan import default_plan
 from jaxboost.search.sharded import ShardedData
 from jaxboost.search.sums import tile_size
-from jaxboost.sources import pad_rows
 from jaxboost.state import State
 from jaxboost.status import Status, is_usable, require, require_count
 from jaxboost.threads import in_threads, thread_count
@@ -44,9 +43,10 @@ def cross_validate(
     sampler: Sampler | None = None,
     key: Any = None,
     num_classes: int | None = None,
+    metric: Choice = None,
     folds_at_once: int | None = None,
 ) -> Array:
-    """The test score of every fold after every round, `[folds, rounds]`: accuracy, or R^2 for regression.
+    """The test score of every fold after every round, `[folds, rounds]`.
 
     The features are sorted once, and each fold is a run whose other rows have weight zero. That
     equals a fit on the fold's own rows, except that quantile bins come from all rows.
@@ -54,6 +54,8 @@ def cross_validate(
     Args:
         folds: `(train, test)` pairs of row numbers or masks, as from a scikit-learn splitter's `split`.
         weights: sample weights, used in training and in scoring.
+        metric: as in `fit`, and the result is its own value, so higher is better only for "auc".
+            Without one, the result is the accuracy, or R^2 for regression.
         folds_at_once: how many folds run side by side; by default as many as fit in memory.
 
     The other arguments are those of `fit`.
@@ -65,7 +67,7 @@ def cross_validate(
     require(not hasattr(folds, "split"), "folds must be (train, test) pairs. Pass splitter.split(X, y).")
     require(isinstance(folds, Iterable), "folds must be (train, test) pairs, such as KFold(5).split(X).")
     masks = [
-        [_fold_weights(part, weights, data.rows, i) for part in (train, test)]
+        [_row_counts(part, weights, data.rows, i) for part in (train, test)]
         for i, (train, test) in enumerate(folds)
     ]
     require(len(masks) > 0, "folds is empty. An iterator such as splitter.split(X) can be read only once.")
@@ -74,15 +76,38 @@ def cross_validate(
         folds_at_once = max(1, memory_size() // (4 * _bytes_per_fold(start, weights, data, rounds)))
     require_count("folds_at_once", folds_at_once, 1)
 
-    y = pad_rows(read_y(y, data.rows, "regression" in rule.kinds), len(weights))
-    scores, status = _in_batches((start, data.anonymous(), y), masks, rounds, folds_at_once)
+    kind = jax.eval_shape(start, weights, data.anonymous()).truth.labels.kind
+    checked = Metric.of("error" if metric is None else metric, kind)
+    # A function that ignores its weights must not see the training rows, and the AUC need not sort them.
+    most = max(int(np.count_nonzero(test)) for _, test in masks)
+    masks = [[weights * counts for counts in fold] for fold in masks]
+    scoring = _Scoring(checked, None if checked.choice == "error" else most)
+    scores, status = _in_batches((start, data.anonymous(), scoring), masks, rounds, folds_at_once)
     if not is_traced(status) and len(diverged := np.flatnonzero(status == Status.DIVERGED)):
         message = f"Folds {diverged.tolist()} ended with DIVERGED. {Status.DIVERGED.advice}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return jnp.asarray(scores)
+    if not is_traced(scores) and len(undefined := np.flatnonzero(np.isnan(scores).any(1))):
+        message = f"The metric is NaN in folds {undefined.tolist()}. An AUC needs two classes in each."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return jnp.asarray(1 - scores if metric is None else scores)
 
 
-def _in_batches(shared: tuple[Partial, Data, Any], masks: list[Any], rounds: int, at_once: int) -> Any:
+class _Scoring(PyTree):
+    """A metric, and the most rows that a test fold has. With None, it sees all rows and their weights."""
+
+    metric: Metric
+    rows: int | None = static()
+
+    def on_fold(self, state: State, test: Array) -> Partial:
+        """The metric as a function of the scores of all rows, for `[rows]` test weights."""
+        y, rows = state.truth.y, None
+        if self.rows is not None:  # a smaller fold repeats one of its rows, with no weight
+            (rows,) = jnp.nonzero(test, size=self.rows, fill_value=test.argmax())
+            y, test = y[rows], jnp.where(jnp.arange(self.rows) < jnp.count_nonzero(test), test[rows], 0)
+        return Partial(_measure, self.metric, state.rule, Truth.of(y, test, state.truth.labels), rows)
+
+
+def _in_batches(shared: tuple[Partial, Data, _Scoring], masks: list[Any], rounds: int, at_once: int) -> Any:
     """`_score_folds` for `at_once` folds at a time. On a CPU, each core takes a batch of those."""
     data, count, xp = shared[1], len(masks), array_module(shared, masks)
     # Devices that exchange sums must all run their programs in one order.
@@ -98,8 +123,8 @@ def _in_batches(shared: tuple[Partial, Data, Any], masks: list[Any], rounds: int
     return take_rounds(join(parts), slice(count))
 
 
-def _fold_weights(listed: Any, weights: Any, rows: int, fold: int) -> Any:
-    """The sample weights, which may be padded past `rows`, times the number of times that each is listed."""
+def _row_counts(listed: Any, weights: Any, rows: int, fold: int) -> Any:
+    """How many times each row is listed, in the shape of the weights, which may be padded past `rows`."""
     listed = np.asarray(listed)
     if listed.dtype == bool and listed.shape == (rows,):
         listed = np.flatnonzero(listed)
@@ -107,9 +132,9 @@ def _fold_weights(listed: Any, weights: Any, rows: int, fold: int) -> Any:
     require(
         listed.size > 0 and bool(in_range), f"Each part of fold {fold} must list rows, from 0 to {rows - 1}."
     )
-    result = weights * np.bincount(listed, minlength=len(weights)).astype(weights.dtype)
-    require(result.max() > 0, f"A part of fold {fold} has only rows of weight zero.")
-    return result
+    counts = np.bincount(listed, minlength=len(weights)).astype(weights.dtype)
+    require((weights * counts).max() > 0, f"A part of fold {fold} has only rows of weight zero.")
+    return counts
 
 
 def _bytes_per_fold(start: Partial, weights: Any, data: Data, rounds: int) -> int:
@@ -122,23 +147,31 @@ def _bytes_per_fold(start: Partial, weights: Any, data: Data, rounds: int) -> in
 
 
 @functools.partial(jax.jit, static_argnames="rounds")
-def _score_folds(start: Partial, data: Data, y: Array, masks: Array, rounds: int) -> tuple[Array, Array]:
-    """From `[folds, 2, rows]` training and test weights, `[folds, rounds]` scores and `[folds]` statuses."""
+def _score_folds(
+    start: Partial, data: Data, scoring: _Scoring, masks: Array, rounds: int
+) -> tuple[Array, Array]:
+    """From `[folds, 2, rows]` training and test weights, `[folds, rounds]` metrics and `[folds]` statuses."""
 
     def score(train: Array, test: Array) -> tuple[Array, Array]:
         state = start(train, data)
-        labels = state.truth.labels
-        if labels.kind == "regression":  # a median is no running sum, so it needs the hypotheses
+        measure = scoring.on_fold(state, test)
+        if state.truth.labels.kind == "regression":  # a median is no running sum, so it needs the hypotheses
             state, infos = run_rounds(state, data, rounds)
-            errors = Model.from_steps(state, infos).apply(scoring.staged_error, data.source, y, test)
+            values = Model.from_steps(state, infos).ensemble.staged(data.source, measure)
         else:
-            held_out = Truth.of(state.truth.y, test, labels)
-            state, errors = run_rounds(state, data, rounds, watch=Partial(_error_on, held_out))
-        valid = is_usable(state.status_code) & (test >= 0).all()
-        return jnp.where(valid, 1 - errors, jnp.nan), state.status_code
+            state, values = run_rounds(state, data, rounds, watch=Partial(_measure_state, measure))
+        valid = is_usable(state.status_code) & (test >= 0).all() & jnp.isfinite(test).all() & (test > 0).any()
+        return jnp.where(valid, values, jnp.nan), state.status_code
 
     return jax.vmap(score)(masks[:, 0], masks[:, 1])
 
 
-def _error_on(truth: Truth, state: State) -> Array:
-    return truth.error(state.tally.scores)
+def _measure(metric: Metric, rule: Rule, truth: Truth, rows: Array | None, scores: Array) -> Array:
+    return metric.value(metric.loss(rule, truth, scores if rows is None else scores[rows]))
+
+
+def _measure_state(measure: Partial, state: State) -> Array:
+    scores, labels = state.tally.scores, state.truth.labels
+    # As in `decision_function`. The sums of a rule that treats each class apart are not centred yet.
+    uncentred = state.rule.per_class and labels.kind == "classes" and not labels.binary
+    return measure(labels.centre(scores) if uncentred else scores)

@@ -23,6 +23,8 @@ class History(PyTree):
             for more under `Discrete` and `Logit`. Under `MH` and `Gentle` it bounds the Hamming loss.
         validation_error: the error, or 1 - R^2, on the validation data if there was any. It keeps
             the rounds that were tried after the best one.
+        validation_loss: the curve that early stopping watched, for the same rounds. Lower is better,
+            so for `metric="auc"` it is 1 - AUC.
     """
 
     error: Array
@@ -30,6 +32,7 @@ class History(PyTree):
     train_error: Array
     bound: Array
     validation_error: Array | None = None
+    validation_loss: Array | None = None
 
 
 class Info(PyTree):

@@ -53,6 +53,10 @@ def changed(array, value):
         ({"key": jax.random.split(jax.random.key(0))}, "one JAX key"),
         ({"rule": jb.Discrete("fast")}, "learning_rate is 'fast'"),
         ({"patience": 3}, "needs validation"),
+        ({"metric": "auc"}, "needs validation"),
+        ({"validation": (X, y), "metric": "f1"}, "metric must be one of"),
+        ({"validation": (X, y), "metric": "auc", "rule": jb.R2()}, r"\['error'\] for regression"),
+        ({"validation": (X, y, y), "metric": "auc"}, "more than one class"),
         ({"validation": (X[:, :2], y)}, "In validation: X has 2 features"),
         ({"validation": (X, y + 5)}, r"In validation: y holds \[5, 6\]"),
         ({"X": jb.prepare(np.abs(X).round(), categorical=[1]), "learner": jb.Logistic()}, "One-hot"),
@@ -183,13 +187,15 @@ def test_early_stopping_keeps_the_best_round(patience):
         best = t if errors[t] < errors[best] else best
         if t - best == patience:
             break
-    model = jb.fit(X, y, 120, validation=(X_VAL, Y_VAL), patience=patience)
+    model = jb.fit(X, y, 120, validation=(X_VAL, Y_VAL), patience=patience, metric="error")
     assert (model.status, model.rounds_used) == (jb.Status.EARLY_STOPPED, best + 1)
     np.testing.assert_array_equal(model.decision_function(X), whole.truncate(best + 1).decision_function(X))
     np.testing.assert_allclose(96 * model.history.validation_error[: t + 1], errors[: t + 1], atol=1e-3)
     assert_identical(jb.fit(X, y, 5, resume=model), whole.truncate(best + 6))
     if patience == 3:
-        traced = jax.jit(lambda y: jb.fit(X, y, 120, validation=(X_VAL, Y_VAL), patience=3))(y)
+        traced = jax.jit(lambda y: jb.fit(X, y, 120, validation=(X_VAL, Y_VAL), patience=3, metric="error"))(
+            y
+        )
         assert_same_trees(traced, model)
 
 
