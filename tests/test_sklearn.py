@@ -12,6 +12,7 @@ from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
@@ -25,9 +26,12 @@ from sklearn.tree import (
 )
 
 import jaxboost as jb
+from jaxboost.inputs.schema import infer
 from jaxboost.sklearn import AdaBoostClassifier
 from jaxboost.sklearn.classifier import ALGORITHMS
+from jaxboost.sklearn.rows import Rows
 from jaxboost.sklearn.translate import learner_of
+from jaxboost.sklearn.validation import hold_out
 
 CANCER = load_breast_cancer()
 X, X_TEST, Y, Y_TEST = train_test_split(CANCER.data, CANCER.target, stratify=CANCER.target, random_state=0)
@@ -390,9 +394,34 @@ def test_warm_start_equals_one_long_fit(fitted):
 
 def test_validation_data_keeps_the_best_round(fitted):
     scores = list(fitted.staged_score(X_TEST, Y_TEST))
-    model = AdaBoostClassifier().fit(X, Y, X_val=X_TEST, y_val=Y_TEST)
+    model = AdaBoostClassifier(scoring="accuracy").fit(X, Y, X_val=X_TEST, y_val=Y_TEST)
     assert (model.status_, len(model)) == (jb.Status.EARLY_STOPPED, np.argmax(scores) + 1)
     assert model.score(X_TEST, Y_TEST) == max(scores)
+
+
+@pytest.mark.parametrize("scoring", ["balanced_accuracy", pytest.param("roc_auc", marks=slow)])
+def test_scoring_keeps_the_round_that_its_scorer_likes_best(fitted, scoring):
+    weights = 1 + np.arange(len(Y_TEST)) % 3
+    metric, stages = {
+        "balanced_accuracy": (balanced_accuracy_score, fitted.staged_predict),
+        "roc_auc": (roc_auc_score, fitted.staged_decision_function),
+    }[scoring]
+    scores = np.array([metric(Y_TEST, stage, sample_weight=weights) for stage in stages(X_TEST)])
+    names = np.array(["no", "yes"])
+    model = AdaBoostClassifier(scoring=scoring)
+    model.fit(X, names[Y], X_val=X_TEST, y_val=names[Y_TEST], sample_weight_val=weights)
+    assert len(model) == scores.argmax() + 1
+    assert_allclose(np.diff(model.model_.history.validation_loss), -np.diff(scores), atol=1e-6)
+
+
+def test_every_class_is_trained_on_and_all_but_single_rows_are_validated():
+    y = np.repeat([0, 1, 2, 3], [90, 3, 2, 1])
+    rows = Rows(infer(X[:96], None), y, np.ones(96))
+    training, validation = hold_out(rows, 0.1, True, 0)
+    assert np.bincount(validation.y).tolist() == [9, 1, 1]
+    assert np.bincount(y, training.weights).tolist() == [81, 2, 1, 1]
+    with pytest.raises(ValueError, match="too few rows"):
+        hold_out(rows._replace(y=np.arange(96)), 0.1, True, 0)
 
 
 def test_held_out_rows_stop_the_fit_and_are_not_trained_on():
@@ -457,6 +486,8 @@ def test_other_tree_options_are_refused_by_name(name, value):
         ({"sampler": "bagging"}, "sampler"),
         ({"class_weight": {0: -1}}, "class_weight"),
         ({"class_weight": {"other": 2}}, "class_weight"),
+        ({"scoring": "best"}, "scoring"),
+        ({"scoring": ["accuracy"]}, "scoring"),
         ({"n_iter_no_change": 0}, "n_iter_no_change"),
         ({"n_iter_no_change": 1, "validation_fraction": 1.0}, "validation_fraction"),
     ],

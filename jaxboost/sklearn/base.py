@@ -22,8 +22,9 @@ from jaxboost.rules import Rule
 from jaxboost.scoring import as_they_are
 from jaxboost.search.prepare import prepare
 from jaxboost.sklearn.members import Members
-from jaxboost.sklearn.rows import Rows, hold_out, merged
+from jaxboost.sklearn.rows import Rows, merged
 from jaxboost.sklearn.translate import leaf_weight_of, learner_of, sampler_of
+from jaxboost.sklearn.validation import hold_out, metric_of
 from jaxboost.status import Status, require, require_count
 
 _NESTED = "estimator__"
@@ -43,6 +44,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
     warm_start: bool
     n_iter_no_change: int | None
     validation_fraction: float
+    scoring: Any = None  # also for pickles made before it was a parameter
 
     model_: Model
     seed_: int
@@ -104,7 +106,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         counts_rows = sampler is not None or self.max_bins is not None or _counts_rows(learner)
         X, y, weights = training if counts_rows else merged(training)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", f"The fit ended with {Status.NO_EDGE}")  # an error, below
+            warnings.filterwarnings("ignore", f"The fit ended with {Status.NO_EDGE}")  # reported below
             model = fit(
                 X if self.max_bins is None else prepare(X, max_bins=self.max_bins),
                 y,
@@ -116,12 +118,15 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
                 key=self.seed_,
                 validation=validation,
                 patience=self.n_iter_no_change,
+                metric=metric_of(self, validation),
                 resume=earlier,
             )
         require(
             np.asarray(model.history.alpha).any(),
             f"The weak learner is worse than random, so the ensemble can not be fit. {model.status.advice}",
         )
+        if model.status == Status.NO_EDGE and model.is_mostly_idle(model.history.alpha, model.rounds_used):
+            warnings.warn(f"Few rounds got a vote. {model.status.advice}", RuntimeWarning, stacklevel=3)
         return model
 
     def _model_to_resume(self) -> Model | None:

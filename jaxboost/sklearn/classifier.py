@@ -14,6 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from jaxboost.inputs.columns import is_missing, is_sparse
 from jaxboost.inputs.schema import Encoded
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
+from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
 from jaxboost.sklearn.translate import rate_of
@@ -52,9 +53,11 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         categorical_features: numbers, names or a mask of the columns to split by subsets of their
             values. A frame's text and category columns need not be listed.
         warm_start: whether `fit` adds rounds to the fitted model, up to `n_estimators`.
-        n_iter_no_change: stop once this many rounds have not lowered the validation error, and keep
+        n_iter_no_change: stop once this many rounds have not raised the validation score, and keep
             the rounds up to the best.
         validation_fraction: the share of the rows held out for that, if `fit` gets no `X_val`.
+        scoring: the validation score: a scikit-learn scorer or its name. The default is the log loss at
+            the best temperature. "neg_log_loss" is that of `model_`, also for "SAMME".
 
     Attributes:
         model_: the fitted `jaxboost.Model`. Its labels are those of `y` if they are small whole
@@ -80,6 +83,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         warm_start: bool = False,
         n_iter_no_change: int | None = None,
         validation_fraction: float = 0.1,
+        scoring: Any = None,
     ) -> None:
         self.estimator = estimator
         self.n_estimators = n_estimators
@@ -94,6 +98,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         self.warm_start = warm_start
         self.n_iter_no_change = n_iter_no_change
         self.validation_fraction = validation_fraction
+        self.scoring = scoring
 
     def _rule(self) -> Rule:
         known = list(ALGORITHMS)
@@ -231,6 +236,8 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         if self._is_multilabel:
             return expit(2 * scores)
         labels = self._model.labels
+        if self._model.rule.is_one_vs_rest(labels):
+            return softmax(one_vs_rest_logits(self._by_class(scores)), axis=1)
         if self._is_samme:
             scale = 1 / max(int(np.count_nonzero(labels.present)) - 1, 1)
         else:

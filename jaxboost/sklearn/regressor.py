@@ -34,9 +34,10 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         categorical_features: numbers, names or a mask of the columns to split by subsets of their
             values. A frame's text and category columns need not be listed.
         warm_start: whether `fit` adds rounds to the fitted model, up to `n_estimators`.
-        n_iter_no_change: stop once this many rounds have not raised the validation R^2, and keep
+        n_iter_no_change: stop once this many rounds have not raised the validation score, and keep
             the rounds up to the best.
         validation_fraction: the share of the rows held out for that, if `fit` gets no `X_val`.
+        scoring: the validation score: a scikit-learn scorer or its name; by default R^2.
 
     Attributes:
         model_: the fitted `jaxboost.Model`, of `(y - target_origin_) / target_unit_`.
@@ -61,6 +62,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         warm_start: bool = False,
         n_iter_no_change: int | None = None,
         validation_fraction: float = 0.1,
+        scoring: Any = None,
     ) -> None:
         self.estimator = estimator
         self.n_estimators = n_estimators
@@ -74,6 +76,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         self.warm_start = warm_start
         self.n_iter_no_change = n_iter_no_change
         self.validation_fraction = validation_fraction
+        self.scoring = scoring
 
     def _rule(self) -> Rule:
         return R2(rate_of(self.learning_rate), loss=self.loss)
