@@ -15,12 +15,12 @@ from jaxboost.metrics import Choice
 from jaxboost.model import Model
 from jaxboost.monitor import Checkpoint, ProgressBar
 from jaxboost.pytree import array_module, is_traced, size_in_bytes
-from jaxboost.records import Info, join, on_host, take_rounds
+from jaxboost.records import Info, join, take_rounds
 from jaxboost.rules import Rule
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
 from jaxboost.search.plan import default_plan
-from jaxboost.state import State
+from jaxboost.state import State, has_few_votes
 from jaxboost.status import Status, require, require_count
 from jaxboost.stopping import HostMetric, Validation
 
@@ -121,9 +121,9 @@ def fit(
                 store.save(run.model())
     model = run.model(total)
     model = model if judge is None else judge.keep_best(model)
-    alpha, used = on_host((model.history.alpha, model.rounds_used))
-    failed = not alpha.any() or model.is_mostly_idle(alpha, used)
-    if model.status == Status.DIVERGED or (model.status == Status.NO_EDGE and failed):
+    if model.status == Status.DIVERGED or (
+        model.status == Status.NO_EDGE and has_few_votes(model.history.alpha, model.rounds_used)
+    ):
         warnings.warn(
             f"The fit ended with {model.status.name}. {model.status.advice}", RuntimeWarning, stacklevel=2
         )

@@ -13,6 +13,15 @@ from jaxboost.sampling import Sampler
 from jaxboost.status import Status
 
 
+def has_few_votes(alpha: Any, used: Any) -> Any:
+    """Whether fewer than a quarter of the `used` rounds got a vote, or none did.
+
+    Guessing would get one in half of them, so a long fit that has merely converged has more.
+    """
+    votes = (alpha > 0).sum()
+    return (4 * votes < used) | (votes == 0)
+
+
 class Progress:
     """The properties that a state and a model share."""
 
@@ -32,11 +41,8 @@ class Progress:
         return self.sampler is not None or self.learner.is_random
 
     def is_mostly_idle(self, alpha: Any, used: Any) -> Any:
-        """Whether fewer than a quarter of the `used` rounds of a random fit got a vote.
-
-        Guessing would get one in half of them, so a long fit that has merely converged is not idle.
-        """
-        return ((4 * (alpha > 0).sum() < used) | (alpha.sum() <= NEGLIGIBLE)) & self.is_random
+        """Whether a random fit has had almost no luck in its `used` rounds. More rounds may bring some."""
+        return (has_few_votes(alpha, used) | (alpha.sum() <= NEGLIGIBLE)) & self.is_random
 
 
 class State(Progress, PyTree):

@@ -94,7 +94,8 @@ class Validation:
                 stopped_at(model.infos, model.rounds_used, length), model.rounds_used, model.status_code
             )
         compiled = metric if isinstance(metric, Metric) else Metric("error")
-        errors, losses = on_host(model.apply(staged_error_and_loss, *self.rows, compiled)).T
+        both: Any = on_host(model.apply(staged_error_and_loss, *self.rows, compiled))
+        errors, losses = both.T
         if isinstance(metric, HostMetric):
             losses = metric.staged_loss(model).astype(errors.dtype)
         errors, losses = (x[np.minimum(np.arange(rounds), len(x) - 1)] for x in (errors, losses))

@@ -1,5 +1,7 @@
 """Each rule against a plain NumPy version of its paper, and the samplers."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -94,6 +96,15 @@ def test_one_vs_rest_scores_give_back_their_probabilities(classes):
     found = one_vs_rest_logits(np.column_stack([scores, np.full(60, -np.inf)]).astype(np.float32))
     np.testing.assert_allclose(special.log_softmax(found, 1)[:, :-1], log_p, atol=5e-3)
     assert (found[:, -1] == -np.inf).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gentle_bayes", "mada_svm"])
+def test_files_of_format_1_keep_their_probabilities(name):
+    model, X = jb.load(Path(__file__).with_name("saved") / f"v1/{name}.jaxboost"), blobs(features=3)[0]
+    doubled = 2 * np.asarray(model.decision_function(X))
+    logits = doubled if doubled.ndim == 2 else np.outer(doubled, [0, 1])
+    np.testing.assert_allclose(model.predict_proba(X), special.softmax(logits, 1), atol=1e-6)
 
 
 def test_bootstrap_counts_are_poisson():

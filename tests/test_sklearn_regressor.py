@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from samples import blobs
 from sklearn import ensemble
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.linear_model import Ridge
@@ -129,3 +130,13 @@ def test_validation_data_keeps_the_best_round():
 def test_bad_input(params, message):
     with pytest.raises(ValueError, match=message):
         fit(**params)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scoring", "power"), [(None, 2), ("neg_mean_absolute_error", 1)])
+def test_scoring_chooses_the_round_in_the_targets_own_units(scoring, power):
+    (X, y), (X_val, y_val) = blobs(None), blobs(None, seed=1)
+    y, y_val = 1e9 + y.astype(float), 1e9 + y_val.astype(float)
+    model = AdaBoostRegressor(n_estimators=12, random_state=0, scoring=scoring)
+    losses = [np.mean(np.abs(stage - y_val) ** power) for stage in model.fit(X, y).staged_predict(X_val)]
+    assert len(model.fit(X, y, X_val=X_val, y_val=y_val)) == np.argmin(losses) + 1

@@ -25,6 +25,7 @@ from jaxboost.sklearn.members import Members
 from jaxboost.sklearn.rows import Rows, merged
 from jaxboost.sklearn.translate import leaf_weight_of, learner_of, sampler_of
 from jaxboost.sklearn.validation import hold_out, metric_of
+from jaxboost.state import has_few_votes
 from jaxboost.status import Status, require, require_count
 
 _NESTED = "estimator__"
@@ -125,7 +126,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
             np.asarray(model.history.alpha).any(),
             f"The weak learner is worse than random, so the ensemble can not be fit. {model.status.advice}",
         )
-        if model.status == Status.NO_EDGE and model.is_mostly_idle(model.history.alpha, model.rounds_used):
+        if model.status == Status.NO_EDGE and has_few_votes(model.history.alpha, model.rounds_used):
             warnings.warn(f"Few rounds got a vote. {model.status.advice}", RuntimeWarning, stacklevel=3)
         return model
 
