@@ -8,9 +8,18 @@ from jaxboost.inputs.labels import Truth
 from jaxboost.inputs.schema import Schema
 from jaxboost.learners import Learner
 from jaxboost.pytree import PyTree, is_traced, static
-from jaxboost.rules.base import Distribution, Rule, Tally
+from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, Tally
 from jaxboost.sampling import Sampler
 from jaxboost.status import Status
+
+
+def has_few_votes(alpha: Any, used: Any) -> Any:
+    """Whether fewer than a quarter of the `used` rounds got a vote, or none did.
+
+    Guessing would get one in half of them, so a long fit that has merely converged has more.
+    """
+    votes = (alpha > 0).sum()
+    return (4 * votes < used) | (votes == 0)
 
 
 class Progress:
@@ -30,6 +39,10 @@ class Progress:
     def is_random(self) -> bool:
         """Whether the rounds depend on the key."""
         return self.sampler is not None or self.learner.is_random
+
+    def is_mostly_idle(self, alpha: Any, used: Any) -> Any:
+        """Whether a random fit has had almost no luck in its `used` rounds. More rounds may bring some."""
+        return (has_few_votes(alpha, used) | (alpha.sum() <= NEGLIGIBLE)) & self.is_random
 
 
 class State(Progress, PyTree):
