@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.labels import Labels
 from jaxboost.learners import Learner, Tree
 from jaxboost.median import running_median, weighted_median
@@ -83,7 +83,7 @@ class Ensemble(PyTree):
         return self.scan(lambda _, alpha, votes: (None, votes), None, source)[1]
 
 
-@jax.jit
+@jit
 def by_columns(source: Matrix) -> Transposed:
     """A matrix laid out for reading each column many times."""
     return Transposed(source.values.T)

@@ -1,5 +1,7 @@
 """The fitted ensemble and its predictions."""
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -10,15 +12,17 @@ import numpy as np
 from jax import Array
 
 from jaxboost import explain, scoring
+from jaxboost.compiled import require_unforked
 from jaxboost.ensemble import Ensemble
 from jaxboost.inputs.labels import Labels, Truth, read_weights, read_y, require_known
 from jaxboost.inputs.schema import Encoded, Schema
 from jaxboost.learners import Learner
+from jaxboost.placement import device_for, on_default_device, only_device, placed_like, running_on
 from jaxboost.pytree import PyTree, array_module, eagerly, is_traced, static
 from jaxboost.records import History, Info, on_host, stopped_at, take_rounds
 from jaxboost.rules.base import NEGLIGIBLE, Rule, Tally
 from jaxboost.sampling import Sampler
-from jaxboost.sources import Source
+from jaxboost.sources import Matrix, Source
 from jaxboost.state import Progress, State
 from jaxboost.status import Status, is_usable, require, require_count
 
@@ -31,6 +35,9 @@ class Model(Progress, PyTree):
 
     If traced input was bad, `status` says so, scores are NaN, and `predict` gives NaN or the least
     integer (the greatest, if unsigned). Such a model raises when it is used outside a trace.
+
+    A prediction runs on the device that `X`, or else the model, is committed to. A model that was loaded
+    or unpickled holds NumPy arrays, and copies them to a device when it first predicts there.
 
     Attributes:
         hypotheses: the weak hypotheses, stacked on a leading `[rounds]` axis; `Nodes` for trees.
@@ -48,6 +55,13 @@ class Model(Progress, PyTree):
     sampler: Sampler | None
     key: Array
     schema: Schema = static()
+    # Whether it was fitted in 64 bits. Static, since JAX rounds the leaves silently when x64 is off.
+    _x64: bool = static(default=False)
+
+    def __post_init__(self) -> None:
+        dtype = getattr(getattr(self.history, "alpha", None), "dtype", "")
+        if _x64_is_on() and dtype == "float64":
+            vars(self)["_x64"] = True
 
     @classmethod
     def from_steps(cls, state: State, infos: Info) -> "Model":
@@ -81,7 +95,8 @@ class Model(Progress, PyTree):
                 sampler,
                 key,
                 state.schema or Schema(0),
-            )
+            ),
+            state.status_code,
         )
 
     @property
@@ -102,7 +117,7 @@ class Model(Progress, PyTree):
     def __getitem__(self, index: Any) -> Self:
         if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):
             raise IndexError("Only the axes of a batch can be indexed. For the first rounds, use truncate.")
-        return _placed(take_rounds(self, index))
+        return _placed(take_rounds(self, index), self.status_code)
 
     def __len__(self) -> int:
         if not self.batch_shape:
@@ -181,7 +196,8 @@ class Model(Progress, PyTree):
 
         They are relative to the weighted training rows. See `jaxboost.explain.contributions`.
         """
-        return explain.contributions(self, X)
+        source = self.read(X)
+        return self._run(lambda: explain.contributions(self, source), source)
 
     def feature_importances(self) -> Array:
         """`[features]`: the alpha-weighted mean of each tree's shares of its gain."""
@@ -207,11 +223,12 @@ class Model(Progress, PyTree):
             rounds_used=xp.minimum(used, np.int32(t)),
             status_code=status,
         )
-        return _placed(cut)
+        return _placed(cut, self.status_code)
 
     def encode(self, X: Any) -> Encoded:
         """`X` converted on the host, so that a frame, or columns beyond float32, can pass into `jit`."""
-        return Encoded(self.schema.read(X), self.schema)
+        self.require_precision()
+        return Encoded(scoring.owned(self._convert(X)), self.schema)
 
     # The methods below are for the rest of the library.
 
@@ -228,12 +245,13 @@ class Model(Progress, PyTree):
         """The model without what compiled code need not know; see `Data.anonymous`."""
         return self.replace(schema=Schema(0))
 
-    def with_rounds(self, infos: Info, used: Any, status: Any, validation_error: Any = None) -> Self:
-        """The same model with other records."""
-        history = History(infos.error, infos.alpha, infos.train_error, infos.bound, validation_error)
-        return _placed(
-            self.replace(hypotheses=infos.hypothesis, history=history, rounds_used=used, status_code=status)
+    def with_rounds(self, infos: Info, used: Any, status: Any, **curves: Any) -> Self:
+        """The same model with other records. `curves` are the validation fields of `History`."""
+        history = History(infos.error, infos.alpha, infos.train_error, infos.bound, **curves)
+        model = self.replace(
+            hypotheses=infos.hypothesis, history=history, rounds_used=used, status_code=status
         )
+        return _placed(model, self.status_code)
 
     def replay(self, source: Source, truth: Truth, t: Any) -> Tally:
         """The tally after `t` rounds."""
@@ -247,25 +265,53 @@ class Model(Progress, PyTree):
         return jnp.where(temporary, int(Status.COMPLETED), self.status_code)
 
     def require_usable(self) -> None:
-        """Raise if the model is known to come from bad input."""
+        """Raise if the model is known to come from bad input, or cannot run in this process."""
+        require_unforked()
+        self.require_precision()
         if not is_traced(self.status_code):
             worst = Status(int(np.asarray(self.status_code).max(initial=0)))
             require(is_usable(worst), f"This model was fitted on bad input ({worst.name}). {worst.advice}")
+
+    def require_precision(self) -> None:
+        """Raise if a model that was fitted in 64 bits would be rounded, or has been."""
+        if self._x64:
+            require_held(np.float64)
+            self.require_unrounded()
+
+    def require_unrounded(self) -> None:
+        """Raise if a model that was fitted in 64 bits has lost them."""
+        require(
+            not self._x64 or self.history.alpha.dtype == np.float64,
+            "The model was fitted in 64 bits and has been rounded to 32, as JAX does while x64 is off. "
+            "Use the original, with jax_enable_x64 on.",
+        )
 
     def map_scores(self, finish: scoring.Finish, X: Any) -> Array:
         """`finish` of the scores of `X`."""
         source = self.read(X)
         if is_traced(self, source) or self.batch_shape:
             return self.apply(scoring.finished(finish), source)
+        device = device_for(source, self.status_code)
         with eagerly():
-            return jax.device_put(self.scorer.map_scores(finish, source))
+            return jax.device_put(self.scorer.map_scores(finish, source), device)
 
     @functools.cached_property
     def scorer(self) -> scoring.Scorer:
         return scoring.Scorer(self.ensemble, int(self.rounds_used), self.schema.width)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "scorer"}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The arrays may be maps of a file, and an older pickle holds what its conversions had cached.
+        super().__setstate__(scoring.owned(state))
+        conversions = tuple((j, copy.copy(conversion)) for j, conversion in self.schema.conversions)
+        vars(self)["schema"] = dataclasses.replace(self.schema, conversions=conversions)
+        self.__post_init__()
+
+    def __copy__(self) -> Self:
+        return self.replace()
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        # Through the host, since JAX's own copy compiles for each shape, and rounds while x64 is off.
+        return self.replace() if is_traced(self) else _placed(scoring.owned(on_host(self)), self.status_code)
 
     def _require_classifier(self, method: str) -> None:
         require(
@@ -275,7 +321,13 @@ class Model(Progress, PyTree):
     def read(self, X: Any) -> Source:
         """`X`, checked and converted, for a model that is usable."""
         self.require_usable()
-        return self.schema.read(X)
+        source = self._convert(X)
+        return _in_float32(source) if _x64_is_on() and self.history.alpha.dtype == np.float32 else source
+
+    def _convert(self, X: Any) -> Source:
+        """`X` under the model's schema. A conversion on the host does not change its device."""
+        source, device = self.schema.read(X), only_device(X)
+        return source if device is None or not X.committed else _returned(source, device)
 
     def _read_rows(self, X: Any, y: Any, weights: Any) -> tuple[Source, Any, Any]:
         source = self.read(X)
@@ -286,9 +338,74 @@ class Model(Progress, PyTree):
 
     def apply(self, function: Callable[..., Array], *arguments: Any) -> Array:
         """Compile and call `function(ensemble, *arguments)` for this model, or each of a batch."""
-        return scoring.for_each_model(function, self.ensemble, self.status_code, *arguments)
+        self.require_precision()
+        if is_traced(self, arguments):
+            return scoring.for_each_model(function, self.ensemble, self.status_code, *arguments)
+        return self._run(lambda: scoring.for_each_model(function, *self._on_device(), *arguments), arguments)
+
+    def _run(self, work: Callable[[], Array], data: Any) -> Array:
+        """`work()` on the device for `data`. It has ended on return, as it may read `data` in place."""
+        if is_traced(self, data):
+            return work()
+        device = device_for(data, self.status_code)
+        with eagerly(), running_on(device):
+            result = work()
+            return jax.block_until_ready(result if device is None else jax.device_put(result, device))
+
+    def _on_device(self) -> tuple[Ensemble, Array]:
+        """The ensemble and the status on the default device, to which they are copied once."""
+        setting = scoring.current_setting()
+        if setting not in self._copies:
+            self._copies[setting] = on_default_device((self.ensemble, self.status_code))
+        return self._copies[setting]
+
+    @functools.cached_property
+    def _copies(self) -> dict[Any, tuple[Ensemble, Array]]:
+        return {}
 
 
-def _placed(model: Any) -> Any:
-    """NumPy leaves as JAX arrays."""
-    return model if is_traced(model) else jax.device_put(model)
+def _x64_is_on() -> bool:
+    return jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+
+def require_held(dtype: Any) -> None:
+    """Raise if JAX would round a model's array of this type."""
+    require(
+        jax.dtypes.canonicalize_dtype(dtype) == dtype,
+        "The model was fitted in 64 bits, and rounding it would change its predictions. "
+        'Call jax.config.update("jax_enable_x64", True) first.',
+    )
+
+
+def _returned(tree: Any, device: Any) -> Any:
+    """`tree` with any NumPy leaves on `device`."""
+    with eagerly():
+        return jax.tree.map(lambda x: jax.device_put(x, device) if isinstance(x, np.ndarray) else x, tree)
+
+
+def _in_float32(source: Source) -> Source:
+    """Stored values as a 32-bit fit saw them. In 64 bits, some lie on the other side of a threshold."""
+    xp, largest = array_module(source), np.finfo(np.float32).max
+
+    def rounded(values: Any) -> Any:
+        if not isinstance(source, Matrix) and getattr(values, "dtype", "") != "float64":
+            return values
+        if values.dtype == np.float32:
+            return values
+        narrow, device = (
+            xp.asarray(values, float).clip(-largest, largest).astype(np.float32),
+            only_device(values),
+        )
+        return _returned(narrow, device) if device is not None and values.committed else narrow
+
+    return jax.tree.map(rounded, source)
+
+
+def _placed(model: Any, like: Any) -> Any:
+    """A model with its leaves where `like` is: on a device or on the host. JAX must not round them."""
+    if is_traced(model, like):
+        return model
+    if not isinstance(like, jax.Array) or (model._x64 and not _x64_is_on()):
+        return jax.tree.map(np.asarray, model)
+    require_unforked()
+    return placed_like(model, like)

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 import time
+import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -97,7 +98,12 @@ class Checkpoint:
         return time.perf_counter() - self.saved_at >= CHECKPOINT_SECONDS
 
     def save(self, model: Model) -> None:
+        """Write the model, or warn: a fit is worth more than its checkpoint."""
         from jaxboost import storage
 
-        storage.save(model, self.path, note=self.fingerprint)
+        try:
+            storage.save(model, self.path, note=self.fingerprint)
+        except (OSError, ValueError, MemoryError) as error:
+            message = f"The checkpoint {self.path} was not written, and the fit goes on without it: {error!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         self.saved_at = time.perf_counter()

@@ -1,12 +1,15 @@
 """Frozen dataclasses that JAX can trace through."""
 
 import dataclasses
+import functools
 from contextlib import AbstractContextManager
 from typing import Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxboost.compiled import require_unforked
 
 
 def static(**options: Any) -> Any:
@@ -28,6 +31,20 @@ class PyTree:
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from jaxboost.storage import pickles
+
+        return pickles.reduce(self, protocol)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(without_caches(type(self), state))
+
+
+def without_caches(cls: type, state: dict[str, Any]) -> dict[str, Any]:
+    """An instance's attributes, without the values of its cached properties."""
+    cached = functools.cached_property
+    return {name: value for name, value in state.items() if not isinstance(getattr(cls, name, None), cached)}
 
 
 def _register(cls: Any) -> None:
@@ -67,6 +84,7 @@ def array_module(*trees: Any) -> Any:
 
 def eagerly() -> AbstractContextManager[Any]:
     """A context in which work on concrete values is done at once, even while a caller is being traced."""
+    require_unforked()
     return jax.core.eval_context()
 
 

@@ -1,5 +1,6 @@
 """The compiled functions behind a model's methods. Each takes an ensemble and whether it is usable."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxboost.compiled import jit
 from jaxboost.ensemble import Ensemble, by_columns
 from jaxboost.forest import Forest
 from jaxboost.inputs.labels import Truth, encode
 from jaxboost.learners import Tree
 from jaxboost.median import median_rounds
+from jaxboost.placement import device_for, on_default_device, running_on
 from jaxboost.pytree import eagerly
 from jaxboost.records import on_host, take_rounds
 from jaxboost.rules.base import Tally
@@ -27,7 +30,7 @@ Finish = Callable[[Ensemble, Array], Array]
 _CHUNK = 64
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def for_each_model(
     function: Callable[..., Array], ensemble: Ensemble, status: Array, *arguments: Any
 ) -> Array:
@@ -51,36 +54,60 @@ def _marked(good: Array, result: Array) -> Array:
     return jnp.where(good, result, np.array(info.min or info.max, result.dtype))
 
 
+def current_setting() -> tuple[Any, bool]:
+    """The default device and whether x64 is on. What is laid out under one setting serves only that."""
+    return default_device(), jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+
 class Scorer:
     """Scores concrete rows with one concrete model, in programs that serve any number of rounds."""
 
     def __init__(self, ensemble: Ensemble, used: int, width: int) -> None:
         self._ensemble, self._used, self._width = ensemble, used, width
-        self._finisher = ensemble.replace(hypotheses=None, alpha=None)
+        self._setting = current_setting()
+        self._others: dict[Any, Scorer] = {}
 
     def map_scores(self, finish: Finish, source: Source) -> Array | np.ndarray:
         """`finish` of the scores, on the host or on the device, whichever needs no copy."""
-
-        def finish_rows(scores: Any) -> Any:
-            return scores if finish is as_they_are else _finish(finish, self._finisher, scores)
-
-        rows = source.shape[0]
-        with eagerly():
-            if type(self._ensemble.learner) is Tree and self._used and rows and _is_matrix_on_cpu(source):
-                return self._forest.map_scores(finish_rows, np.asarray(source.host_view()))
-            source, scores = self._start(source)
-            for chunk in self._chunks:
-                scores = _add_scores(chunk, scores, source)
-            result = finish_rows(scores)
-        return result if len(result) == rows else np.asarray(result)[:rows]
+        with self._beside(source) as scorer:
+            return scorer._map_scores(finish, source)
 
     def stages(self, source: Source) -> Iterator[np.ndarray]:
         """A classifier's scores after each round that it used. One chunk of rounds is in memory at a time."""
         rows = source.shape[0]
+        with self._beside(source) as scorer:
+            # A copy, since the caller runs between the chunks and may change X.
+            started, chunks = scorer._start(owned(source)), scorer._chunks
+            source, scores = jax.device_put(started, device_for(started, chunks[0].alpha))
+
+        def each(scores: Array) -> Iterator[np.ndarray]:
+            for i, chunk in enumerate(chunks):
+                scores, stages = _running_scores(chunk, scores, source)
+                yield from np.asarray(stages)[: self._used - i * _CHUNK, :rows]
+
+        return each(scores)
+
+    @contextlib.contextmanager
+    def _beside(self, source: Source) -> Iterator["Scorer"]:
+        """Make the device for `source` the default, and give the scorer whose arrays are on it."""
+        with eagerly(), running_on(device_for(source, self._ensemble.alpha)):
+            setting = current_setting()
+            if setting != self._setting and setting not in self._others:
+                self._others[setting] = Scorer(self._ensemble, self._used, self._width)
+            yield self._others.get(setting, self)
+
+    def _map_scores(self, finish: Finish, source: Source) -> Array | np.ndarray:
+        def finish_rows(scores: Any) -> Any:
+            return scores if finish is as_they_are else _finish(finish, self._finisher, scores)
+
+        rows = source.shape[0]
+        if type(self._ensemble.learner) is Tree and self._used and rows and _is_matrix_on_cpu(source):
+            return self._forest.map_scores(finish_rows, np.asarray(source.host_view()))
         source, scores = self._start(source)
-        for i, chunk in enumerate(self._chunks):
-            scores, stages = _running_scores(chunk, scores, source)
-            yield from np.asarray(stages)[: self._used - i * _CHUNK, :rows]
+        for chunk in self._chunks:
+            scores = _add_scores(chunk, scores, source)
+        result = jax.block_until_ready(finish_rows(scores))  # it may be reading the caller's X in place
+        return result if len(result) == rows else np.asarray(result)[:rows]
 
     def _start(self, source: Source) -> tuple[Source, Any]:
         """The source, padded and placed for reading once for each chunk, and its scores before any round."""
@@ -92,16 +119,20 @@ class Scorer:
         return source, np.zeros((source.shape[0], *self._ensemble.labels.score_shape), jnp.result_type(float))
 
     @functools.cached_property
+    def _finisher(self) -> Ensemble:
+        return on_default_device(self._ensemble.replace(hypotheses=None, alpha=None))
+
+    @functools.cached_property
     def _forest(self) -> Forest:
-        return Forest(self._ensemble, self._used, self._width)
+        return Forest(on_host(self._ensemble), self._used, self._width)
 
     @functools.cached_property
     def _chunks(self) -> list[Ensemble]:
         """The ensemble in chunks of one size."""
-        ensemble, used = self._ensemble, self._used
+        ensemble, used = self._finisher, self._used
         size = median_rounds(used) if ensemble.labels.kind == "regression" else _CHUNK
-        rounds = on_host((ensemble.hypotheses, ensemble.alpha))
-        if not len(ensemble.alpha):
+        rounds = on_host((self._ensemble.hypotheses, self._ensemble.alpha))
+        if not len(self._ensemble.alpha):
             rounds = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), rounds)
         chunks = []
         for start in range(0, max(used, 1), size):
@@ -109,6 +140,11 @@ class Scorer:
             part, weights = take_rounds(rounds, np.minimum(index, max(used - 1, 0)))
             chunks.append(ensemble.replace(hypotheses=part, alpha=np.where(index < used, weights, 0)))
         return jax.device_put(chunks)
+
+
+def owned(tree: Any) -> Any:
+    """`tree` with its NumPy leaves copied, so that nobody else can change them."""
+    return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
 def _is_matrix_on_cpu(source: Source) -> bool:
@@ -119,15 +155,15 @@ def _is_matrix_on_cpu(source: Source) -> bool:
     return not isinstance(source.values, jax.Array) or source.values.devices() == {device}
 
 
-_add_scores = jax.jit(Ensemble.add_scores)
+_add_scores = jit(Ensemble.add_scores)
 
 
-@jax.jit
+@jit
 def _running_scores(chunk: Ensemble, scores: Array, source: Source) -> tuple[Array, Array]:
     return chunk.scan(lambda total, alpha, votes: (total + alpha * votes,) * 2, scores, source)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jit, static_argnums=0)
 def _finish(finish: Finish, ensemble: Ensemble, scores: Array) -> Array:
     return finish(ensemble, scores)
 

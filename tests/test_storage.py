@@ -3,6 +3,8 @@
 import copy
 import datetime
 import decimal
+import gzip
+import io
 import json
 import os
 import pickle
@@ -11,6 +13,7 @@ import sys
 from pathlib import Path
 
 import jax
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +21,7 @@ from saved import mutate, samples
 from saved.samples import sample
 
 import jaxboost as jb
-from jaxboost import extras, storage
+from jaxboost import extras, monitor, storage
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -50,17 +53,89 @@ def assert_refused(path, content, cause):
         storage.load(path)
 
 
+@pytest.mark.parametrize("folder", sorted(folder.name for folder in SAVED.glob("v*")))
 @pytest.mark.parametrize("name", samples.MAKERS)
-def test_version_1_files_predict_as_they_did(name, path):
-    expected = json.loads((SAVED / "v1" / f"{name}.json").read_text())
+def test_files_of_every_version_predict_as_they_did(folder, name, path):
     with samples.precision(name):
-        found = samples.predictions(name, round_trip(sample(name), path))
+        assert_predicts_as_saved(
+            name, round_trip(storage.load(SAVED / folder / f"{name}.jaxboost"), path), folder
+        )
+
+
+def assert_predicts_as_saved(name, obj, folder="v1"):
+    expected = json.loads((SAVED / folder / f"{name}.json").read_text())
+    found = samples.predictions(name, obj)
     assert found.keys() == expected.keys()
     for method, values in expected.items():
         if np.asarray(values).dtype.kind == "f":
             np.testing.assert_allclose(found[method], values, rtol=0, atol=1e-5)
         else:
             assert found[method] == values
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("file", sorted(SAVED.glob("pickles/*.pickle")), ids=lambda file: file.stem)
+def test_the_first_releases_pickles_predict_as_they_did(file):
+    with samples.precision(file.stem):
+        assert_predicts_as_saved(file.stem, pickle.loads(file.read_bytes()))
+        assert_predicts_as_saved(file.stem, storage.load_pickle(file))
+
+
+def test_the_layout_that_an_old_cascade_had_cached_is_dropped(path):
+    path.write_bytes(gzip.decompress((SAVED / "pickles" / "cascade.pickle.gz").read_bytes()))
+    for cascade in (pickle.loads(path.read_bytes()), storage.load_pickle(path)):
+        assert "program" not in vars(cascade)
+        assert_predicts_as_saved("cascade", cascade)
+
+
+def test_load_pickle_finds_moved_classes_and_refuses_to_round(path):
+    raw = (SAVED / "pickles" / "frame.pickle").read_bytes()
+    assert b"jaxboost.model" in raw
+    path.write_bytes(raw.replace(b"jaxboost.model", b"jaxboost.moved"))
+    assert_identical(storage.load_pickle(path), sample("frame"))
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        storage.load_pickle(SAVED / "pickles" / "x64.pickle")
+
+
+@pytest.mark.parametrize("name", ["frame", "logit_mlp", "batch", "cascade"])
+def test_a_pickle_names_one_function_of_ours_and_nothing_of_jax(name):
+    named = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    obj = sample(name)
+    obj = jax.device_put(obj) if isinstance(obj, jb.Model) else obj
+    samples.predictions(name, obj)  # which fills its caches
+    assert_predicts_as_saved(name, Recorder(io.BytesIO(pickle.dumps(obj))).load())
+    assert {name for name in named if name.startswith("jax")} == {"jaxboost.storage.new_instance"}
+
+
+class Tree(jb.Tree):
+    """A user's own class, with the name of a built-in one."""
+
+    extra: float = 1.0
+
+
+class Annotated(jb.Model):
+    remark: str = jb.static(default="")
+
+
+@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
+def test_your_own_classes_are_pickled_as_usual(protocol):
+    model = Annotated(**vars(sample("real")) | {"learner": Tree(extra=jax.device_put(2.0))}, remark="mine")
+    loaded = pickle.loads(pickle.dumps(model, protocol))
+    assert (type(loaded), type(loaded.learner), loaded.remark) == (Annotated, Tree, "mine")
+    assert_identical(loaded, model)
+
+
+def test_a_model_owns_the_arrays_that_joblib_maps(path):
+    joblib.dump(sample("real"), path)
+    loaded = joblib.load(path, mmap_mode="r")
+    path.write_bytes(bytes(path.stat().st_size))
+    assert_identical(loaded, sample("real"))
 
 
 @pytest.mark.slow
@@ -162,6 +237,48 @@ def test_64_bits_are_never_rounded_away():
         np.testing.assert_allclose(sample("real").decision_function(samples.X), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "through",
+    [lambda m: m, copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), lambda m: m.truncate(4)],
+)
+def test_a_64_bit_model_is_refused_without_x64_and_stays_whole(through, path):
+    X, y = samples.X, samples.two
+    with jax.enable_x64():
+        original = jax.device_put(sample("x64"))
+        original.predict(X)
+    model = through(original)
+    for use in [
+        lambda: model.predict(X),
+        lambda: model.margins(X, y),
+        lambda: model.encode(X),
+        lambda: jax.jit(lambda model: model.predict(X))(model),
+        lambda: jb.fit(X, y, resume=model),
+    ]:
+        with pytest.raises(ValueError, match="jax_enable_x64"):
+            use()
+    storage.save(model, path)
+    rounded = jax.device_put(jax.device_get(model))
+    with jax.enable_x64():
+        assert_identical(model, original)
+        assert_identical(storage.load(path), original)
+        assert_predicts_as_saved("x64", model)
+        for use in (lambda: rounded.predict(X), lambda: storage.save(rounded, path)):
+            with pytest.raises(ValueError, match="has been rounded"):
+                use()
+
+
+def test_a_32_bit_model_routes_rows_under_x64_as_it_did_in_training():
+    model = sample("real")
+    X = np.zeros_like(samples.X)
+    feature, threshold = model.hypotheses.feature[0, 0], float(model.hypotheses.threshold[0, 0])
+    X[:, feature] = threshold * (1 + 1e-12 * np.arange(-32, 32))  # all round to the threshold
+    expected = model.decision_function(X)
+    with jax.enable_x64():
+        np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-5)
+        np.testing.assert_allclose(jax.jit(model.decision_function)(X), expected, atol=1e-5)
+    np.testing.assert_array_equal(model.decision_function(X), expected, strict=True)
+
+
 def test_what_cannot_be_saved_is_refused_by_name_and_the_old_file_stays(path):
     class Mine(jb.Learner):
         pass
@@ -204,6 +321,40 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_save_removes_abandoned_files_but_not_those_of_a_save_in_progress(path):
+    def parts():
+        yield b"out"
+        storage.save(sample("real"), path.with_name("other"))
+        yield b"er"
+
+    path.with_name(f".jaxboost-{'0' * 32}.tmp").write_bytes(b"half a model")
+    path.with_name(".jaxboost-mine.tmp").touch()
+    storage.atomic.write_atomically(path, parts())
+    assert path.read_bytes() == b"outer"
+    assert {file.name for file in path.parent.iterdir()} == {path.name, "other", ".jaxboost-mine.tmp"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a folder cannot be synced there")
+def test_the_folder_is_synced_after_the_renaming(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, path.exists())))
+    storage.save(sample("real"), path)
+    assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
+
+
+@pytest.mark.slow
+def test_a_failed_checkpoint_warns_and_the_fit_goes_on(path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    options = {"rule": jb.Real(0.5), "sampler": jb.Subsample(0.8), "key": 3}
+    monkeypatch.setattr(os, "fsync", full_disk)
+    monkeypatch.setattr(monitor, "CHECKPOINT_SECONDS", 0)
+    with pytest.warns(RuntimeWarning, match="checkpoint.*No space"):
+        model = jb.fit(samples.X, samples.two, 4, checkpoint=path, **options)
+    assert_identical(model, jb.fit(samples.X, samples.two, 4, **options))
+
+
 def test_saving_keeps_links_and_permissions(path):
     path.touch(0o600)
     link = path.with_name("latest")
@@ -225,7 +376,7 @@ def test_truncated_foreign_damaged_and_newer_files(path, raw):
     assert_refused(path, pickle.dumps({"model": 1}), "not a file written by")
     assert_refused(path, raw + b"\n", "damaged")
     assert_refused(path, raw[:-40] + bytes([raw[-40] ^ 1]) + raw[-39:], "checksum")
-    assert_refused(path, mutate.pack(*mutate.unpack(raw), version=2), "version 2.*newer release")
+    assert_refused(path, mutate.pack(*mutate.unpack(raw), version=3), "version 3.*newer release")
 
 
 def test_declared_sizes_and_nesting_are_checked(path, raw):

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from jaxboost.status import require
-from jaxboost.storage import container, registry, values
+from jaxboost.storage import container, pickles, registry, values
 
 
 def save(obj: Any, path: str | os.PathLike[str], *, note: str | None = None) -> None:
@@ -32,6 +32,8 @@ def save(obj: Any, path: str | os.PathLike[str], *, note: str | None = None) -> 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote, in this or any earlier release. Nothing in the file is run.
 
+    The arrays are NumPy's. JAX is not started, so the process can fork afterwards.
+
     Raises:
         ValueError: the file is truncated, damaged, of another kind, or from a newer release.
     """
@@ -51,6 +53,24 @@ def load_with_note(path: str | os.PathLike[str]) -> tuple[Any, str | None]:
     except (ArithmeticError, AttributeError, LookupError, TypeError) as error:  # a value of the wrong type
         raise ValueError(f"Cannot load {path}. Its header is inconsistent: {error!r:.200}") from error
     return obj, note
+
+
+def load_pickle(path: str | os.PathLike[str]) -> Any:
+    """`pickle.load` for a file from release 0.1.0, whose pickles name modules and hold JAX arrays.
+
+    The built-in classes are found wherever they are now, and JAX is not started. Like any pickle, the
+    file can run code, so open only one that you trust.
+
+    Raises:
+        ValueError: it holds a model that was fitted in 64 bits, and x64 is off.
+    """
+    with open(path, "rb") as file:
+        return pickles.Unpickler(file).load()
+
+
+def new_instance(name: str) -> Any:
+    """An empty instance of a built-in class. Pickles refer to this function, so it must never move."""
+    return object.__new__(registry.class_named(name))
 
 
 def require_storable(*settings: Any) -> None:

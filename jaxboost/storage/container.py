@@ -5,19 +5,17 @@ import json
 import math
 import os
 import re
-import shutil
 import struct
 import sys
-import uuid
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxboost.status import require
+from jaxboost.storage.atomic import write_atomically
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"JAXBOOST"
 MAX_HEADER_BYTES = 2**28
 MAX_AXES = 32
@@ -39,25 +37,6 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: Sequence
     preamble = _PREAMBLE.pack(MAGIC, VERSION, len(text), sum(array.nbytes for array in arrays))
     parts = [preamble, text, *(array.tobytes() for array in arrays)]
     write_atomically(path, [*parts, _checksum(parts)])
-
-
-def write_atomically(path: str | os.PathLike[str], parts: Iterable[bytes]) -> None:
-    """Replace a file in one step, so that a crash leaves either the old one or the new one."""
-    target = Path(path).resolve()  # through any link, which should stay a link
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {os.fspath(path)}: there is no folder {target.parent}.")
-    require(target.is_file() or not target.exists(), f"Cannot write {os.fspath(path)}: it is not a file.")
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def read(path: str) -> tuple[dict[str, Any], list[np.ndarray]]:

@@ -1,7 +1,7 @@
 """The classes that a file may name, and how each is taken apart and built again.
 
-Saved files depend on these names and on the names of the fields. A class may move, and may gain
-fields that have defaults.
+Saved files and pickles depend on these names and on the names of the fields. A class may move,
+and may gain fields that have defaults.
 """
 
 import dataclasses
@@ -16,8 +16,8 @@ import jax
 import numpy as np
 
 from jaxboost import extras
-from jaxboost.model import Model
-from jaxboost.pytree import eagerly, is_traced
+from jaxboost.model import Model, require_held
+from jaxboost.pytree import is_traced
 from jaxboost.status import require
 from jaxboost.storage.checks import check_model, is_tuple_of
 
@@ -32,14 +32,11 @@ def _construct(cls: type, fields: Fields) -> Any:
     return cls(**fields)
 
 
-def _schema_fields(schema: Any) -> Fields:
-    """`dates` is optional, so that a model without any can be read by a release that lacks it."""
-    return {name: value for name, value in _dataclass_fields(schema).items() if name != "dates" or value}
-
-
 def _model_fields(model: Model) -> Fields:
     require(not is_traced(model), "A traced model cannot be saved. Return it from jit or vmap first.")
+    model.require_unrounded()
     fields = _dataclass_fields(model)
+    del fields["_x64"]  # the arrays say so
     for setting in filter(None, (model.rule, model.learner, model.sampler)):
         name_of(setting)
     check_model(model)  # now, while the caller still holds what could not be loaded
@@ -54,14 +51,9 @@ def _build_model(cls: type, fields: Fields) -> Model:
         "The model holds something other than numbers in place of an array.",
     )
     check_model(model)
-    dtypes = {leaf.dtype for leaf in leaves if hasattr(leaf, "dtype")}
-    require(
-        all(jax.dtypes.canonicalize_dtype(dtype) == dtype for dtype in dtypes),
-        "The model was fitted in 64 bits, and rounding it would change its predictions. "
-        'Call jax.config.update("jax_enable_x64", True) first.',
-    )
-    with eagerly():
-        return jax.device_put(model)
+    for dtype in {leaf.dtype for leaf in leaves if hasattr(leaf, "dtype")}:
+        require_held(dtype)
+    return jax.tree.map(np.asarray, model)  # on the host, so that the process can still fork
 
 
 def _build_cascade(cls: type, fields: Fields) -> Any:
@@ -156,7 +148,7 @@ _CLASSES = {
     "Scaling": _Entry("jaxboost.learners.scaling"),
     "History": _Entry("jaxboost.records"),
     "Labels": _Entry("jaxboost.inputs.labels"),
-    "Schema": _Entry("jaxboost.inputs.schema", _schema_fields),
+    "Schema": _Entry("jaxboost.inputs.schema"),
     **dict.fromkeys(["Categories", "Shift"], _Entry("jaxboost.inputs.conversions")),
     "RandomState": _Entry("numpy.random", _random_state_fields, _build_random_state),
     **dict.fromkeys(
@@ -178,11 +170,20 @@ def is_whole(value: Any) -> bool:
     return _is_named(value, _WHOLES)
 
 
+def is_built_in(value: Any) -> bool:
+    """Whether the class of `value` has a name here."""
+    return _is_named(value, _CLASSES)
+
+
+def has_name(name: str) -> bool:
+    return name in _CLASSES
+
+
 def name_of(value: Any) -> str:
     """The name in a file of the class of `value`, or `ValueError` if it has none."""
     cls = type(value)
     require(
-        _is_named(value, _CLASSES),
+        is_built_in(value),
         f"{cls.__name__} (from {cls.__module__}) cannot be saved: a file holds no code, so it can name "
         "only the built-in rules, learners and samplers, and plain values. Use pickle for your own classes.",
     )
@@ -195,10 +196,16 @@ def take_apart(value: Any) -> tuple[str, Fields]:
     return name, _CLASSES[name].take_apart(value)
 
 
+def class_named(name: str) -> type:
+    """The class that a file or a pickle calls `name`."""
+    require(has_name(name), f"It names the unknown class {name!r:.60}. It may be from a newer release.")
+    module = _CLASSES[name].module
+    if "sklearn" in module:
+        extras.require("sklearn", "sklearn")
+    return getattr(importlib.import_module(module), name)
+
+
 def build(name: str, fields: Fields) -> Any:
     """A checked instance of the class that a file calls `name`."""
-    require(name in _CLASSES, f"It names the unknown class {name!r:.60}. It may be from a newer release.")
-    entry = _CLASSES[name]
-    if "sklearn" in entry.module:
-        extras.require("sklearn", "sklearn")
-    return entry.build(getattr(importlib.import_module(entry.module), name), fields)
+    cls = class_named(name)
+    return _CLASSES[name].build(cls, fields)

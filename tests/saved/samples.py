@@ -2,6 +2,9 @@
 
 Every later release must open those files, so never rewrite them. For a new format version, run this
 script once: it adds a folder.
+
+The folder `pickles` holds what release 0.1.0 gave for `pickle.dumps` of some of the objects in `v1`, after
+they had predicted.
 """
 
 import json
