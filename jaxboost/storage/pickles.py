@@ -18,7 +18,8 @@ from jaxboost.storage import registry
 
 def reduce(value: Any, protocol: Any = 2) -> Any:
     """`__reduce_ex__` for the library's classes. A user's subclass is named by its own module, as usual."""
-    make, arguments, state, *rest = object.__reduce_ex__(value, max(protocol, 2))
+    usual: Any = object.__reduce_ex__(value, max(protocol, 2))
+    make, arguments, state, *rest = usual
     is_built_in = registry.is_built_in(value)
     if is_built_in:
         make, arguments = storage.new_instance, (type(value).__name__,)
