@@ -34,7 +34,8 @@ def device_for(data: Any, model_leaf: Any) -> Any:
 
 def running_on(device: Any) -> contextlib.AbstractContextManager[Any]:
     """`jax.default_device(device)`, unless that would change nothing but make JAX compile again."""
-    return contextlib.nullcontext() if device in (None, default_device()) else jax.default_device(device)
+    same = device is None or device == default_device()
+    return contextlib.nullcontext() if same else jax.default_device(device)
 
 
 def on_default_device(tree: T) -> T:
