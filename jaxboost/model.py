@@ -20,7 +20,7 @@ from jaxboost.learners import Learner
 from jaxboost.placement import device_for, on_default_device, only_device, placed_like, running_on
 from jaxboost.pytree import PyTree, array_module, eagerly, is_traced, static
 from jaxboost.records import History, Info, on_host, stopped_at, take_rounds
-from jaxboost.rules.base import NEGLIGIBLE, Rule, Tally
+from jaxboost.rules.base import Rule, Tally
 from jaxboost.sampling import Sampler
 from jaxboost.sources import Matrix, Source
 from jaxboost.state import Progress, State
@@ -76,8 +76,8 @@ class Model(Progress, PyTree):
         used, status = on_host((state.rounds_used, state.status_code))
         whole = require(used <= rounds, f"The state has run more rounds than the {rounds} in infos.")
         infos = stopped_at(infos, used, rounds)
-        never_lucky = (status == int(Status.COMPLETED)) & (infos.alpha.sum() <= NEGLIGIBLE) & state.is_random
-        status = xp.where(never_lucky, np.int32(Status.NO_EDGE), status)
+        idle = (status == int(Status.COMPLETED)) & state.is_mostly_idle(infos.alpha, used)
+        status = xp.where(idle, np.int32(Status.NO_EDGE), status)
         status = xp.where(whole, status, np.int32(Status.BAD_SETTING))
         history = History(infos.error, infos.alpha, infos.train_error, infos.bound)
         labels, rule, learner, sampler, key = on_host(
@@ -133,8 +133,8 @@ class Model(Progress, PyTree):
     def decision_function(self, X: Any) -> Array:
         """The sum of alpha times the votes: `[rows]` for two classes, else `[rows, classes]`.
 
-        A two-class score estimates half the log-odds. Scores of more classes sum to zero.
-        For regression this is the prediction.
+        A two-class score estimates half the log-odds (for `Mada`, all of it). Scores of more classes
+        sum to zero. For regression this is the prediction.
         """
         return self.map_scores(scoring.as_they_are, X)
 
@@ -151,7 +151,7 @@ class Model(Progress, PyTree):
         return scoring.small_integer_labels if widen else scoring.labels
 
     def predict_proba(self, X: Any) -> Array:
-        """`[rows, classes]` probabilities, `sigmoid(2 F)` for two; for multi-label data, each label's own."""
+        """`[rows, classes]` probabilities, by the rule's link; for multi-label data, each label's own."""
         self._require_classifier("predict_proba")
         return self.map_scores(scoring.probabilities, X)
 
@@ -260,8 +260,8 @@ class Model(Progress, PyTree):
     def status_on_resuming(self) -> Array:
         """The status that a longer fit would have had here."""
         temporary = self.status_code == int(Status.EARLY_STOPPED)
-        never_lucky = (self.history.alpha.sum() <= NEGLIGIBLE) & self.is_random
-        temporary |= (self.status_code == int(Status.NO_EDGE)) & never_lucky
+        idle = self.is_mostly_idle(self.history.alpha, self.rounds_used)
+        temporary |= (self.status_code == int(Status.NO_EDGE)) & idle
         return jnp.where(temporary, int(Status.COMPLETED), self.status_code)
 
     def require_usable(self) -> None:

@@ -200,8 +200,7 @@ def probabilities(ensemble: Ensemble, scores: Array) -> Array:
     space = ensemble.labels
     if space.kind == "multilabel":
         return jax.nn.sigmoid(2 * scores)
-    logits = space.by_class(ensemble.rule.logit_scale(space) * scores)
-    return jax.nn.softmax(logits)[..., : len(space.classes)]
+    return jax.nn.softmax(ensemble.rule.logits(scores, space))[..., : len(space.classes)]
 
 
 def _with_truth(function: Callable[..., Array]) -> Callable[..., Array]:

@@ -57,7 +57,7 @@ def grow(data: Data, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Arr
         unfinished = lambda growth: (growth.first < growth.end) & (growth.depth < limits.depth)  # noqa: E731
         growth = lax.while_loop(unfinished, functools.partial(split, widest), growth)
     nodes = jax.tree.map(lambda field: field[:capacity], growth.nodes)
-    return _fill_leaves(nodes, growth.node, task, data.plan), growth.node
+    return _fill_leaves(nodes, growth.node, task.unsampled(), data.plan), growth.node
 
 
 def _blank(size: int, words: int) -> Nodes:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import train_test_split
 from sklearn.utils import check_array
 
 from jaxboost.inputs.schema import Encoded
@@ -30,23 +29,6 @@ def read_sample_weight(sample_weight: Any, rows: int) -> np.ndarray:
     require(weights >= 0, "Negative values in sample_weight. Give a row weight 0 to leave it out.")
     require(weights.any(), "sample_weight is all zero. At least one row needs a weight above zero.")
     return weights
-
-
-def hold_out(rows: Rows, fraction: Any, stratified: bool, seed: int) -> tuple[Rows, Rows]:
-    """Rows for training and, a random `fraction` of them, for validation. In training those weigh zero."""
-    require(
-        isinstance(fraction, float) and 0 < fraction < 1,
-        f"validation_fraction must be between 0 and 1; got {fraction!r}.",
-    )
-    X, y, weights = rows
-    present = np.flatnonzero(weights)
-    strata = y[present] if stratified else None
-    chosen = train_test_split(present, test_size=fraction, stratify=strata, random_state=seed)[1]
-    held = np.isin(np.arange(len(y)), chosen)
-    training = Rows(X, y, np.where(held, 0, weights))
-    if not _is_matrix(X):
-        return training, Rows(X, y, np.where(held, weights, 0))
-    return training, Rows(_taken(X, held), y[held], weights[held])
 
 
 def merged(rows: Rows) -> Rows:

@@ -11,14 +11,13 @@ from jax import ShapeDtypeStruct
 
 from jaxboost.inputs.columns import TIME_KINDS
 from jaxboost.inputs.conversions import Categories, Shift
-from jaxboost.inputs.labels import Labels
 from jaxboost.inputs.schema import Schema
 from jaxboost.learners import Learner, NaiveBayes, Nodes, Tree
 from jaxboost.learners.bayes import Gaussians
 from jaxboost.learners.network import Network, NetworkLearner
 from jaxboost.learners.scaling import Scaling
 from jaxboost.model import Model
-from jaxboost.records import History, on_host
+from jaxboost.records import on_host
 from jaxboost.rules import R2, Logit, Rule
 from jaxboost.sampling import Sampler
 from jaxboost.status import Status, is_usable, require
@@ -113,6 +112,7 @@ def _check_shapes(model: Model) -> None:
         "regression": count == 0 and outputs == 1,
     }
     require(consistent[labels.kind], "The model's classes do not match its outputs.")
+    require(isinstance(labels.own_link, bool), "The model's link is unknown.")
     require(labels.classes.dtype.kind in "biuf", "The model's classes are not numbers.")
 
     # One number a round for each record. Only those with a default of None may be absent.
@@ -128,7 +128,9 @@ def _check_shapes(model: Model) -> None:
         history=history,
         rounds_used=_array(dtype=np.int32),
         status_code=_array(dtype=np.int32),
-        labels=Labels(_array(count, dtype=labels.classes.dtype), _array(outputs, dtype=bool), labels.kind),
+        labels=labels.replace(
+            classes=_array(count, dtype=labels.classes.dtype), present=_array(outputs, dtype=bool)
+        ),
         key=_array(2, dtype=np.uint32),
         **jax.tree.map(
             lambda leaf: _array(dtype=leaf.dtype if leaf.dtype.kind in "iuf" else float), settings
