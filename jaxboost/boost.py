@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.labels import (
     Kind,
     encode,
@@ -20,20 +21,26 @@ from jaxboost.inputs.labels import (
 )
 from jaxboost.learners import Learner, Tree
 from jaxboost.model import Model
-from jaxboost.pytree import is_traced
-from jaxboost.records import Info
+from jaxboost.placement import beside_data, running_on
+from jaxboost.pytree import is_traced, size_in_bytes
+from jaxboost.records import Info, on_host
 from jaxboost.rules import Discrete, Rule
 from jaxboost.rules.base import NEGLIGIBLE
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
+from jaxboost.search.memory import fits_in_memory, require_memory
+from jaxboost.search.plan import device_of
 from jaxboost.sources import pad_rows
 from jaxboost.state import State
 from jaxboost.status import Status, first_status, require
 
 _MAX_LOG_LOSS = 80.0
 _MAX_ALPHA_SUM = 1e25
+_GENEROUS_BYTES = 512  # more than a round takes for one row or bin, and one class
+_LIVE_STATES = 4  # the first, the last chunk's, and a round's input and output
 
 
+@beside_data
 def init(
     data: Any,
     y: Any,
@@ -88,9 +95,31 @@ def starter(
     padded = data.source.shape[0]
     settings = rule.as_arrays(), learner.as_arrays(), sampler and sampler.as_arrays()
     key = _key_data(0 if key is None else key) if resume is None or key is not None else resume.key
-    earlier = None if resume is None else resume.anonymous()
+    # From the host, since they may be on another device than the data.
+    key, earlier = on_host(key), None if resume is None else on_host(resume.anonymous())
     start = Partial(_STARTS[kind], pad_rows(y, padded), classes, *settings, key, in_range, earlier)
-    return start, pad_rows(weights, padded, "constant")
+    weights = pad_rows(weights, padded, "constant")
+    if not is_traced(start, weights, data) and data.device is not None:
+        _require_round_memory(start, weights, data.anonymous(), y.shape[1] if y.ndim == 2 else len(classes))
+    return start, weights
+
+
+def _require_round_memory(start: Partial, weights: Any, data: Data, outputs: int) -> None:
+    """Refuse a fit whose rounds cannot run. Unless there is room to spare, ask the compiler what they take."""
+    rows, features = data.source.shape
+    indexes = [index for index in (data.numeric, data.categorical) if index is not None]
+    bins = sum(getattr(index, "size", 0) for index in indexes)
+    if fits_in_memory(
+        _GENEROUS_BYTES * max(outputs, 1) * (rows + bins + (0 if indexes else rows * features // 8))
+    ):
+        return
+    state = jax.eval_shape(start, weights, data)
+    scratch = _round.lower(state, data).compile().memory_analysis().temp_size_in_bytes  # type: ignore[union-attr]
+    require_memory(
+        _LIVE_STATES * size_in_bytes(state) + scratch,
+        f"A round of {type(state.learner).__name__} on {rows:,} rows x {max(outputs, 1):,} outputs",
+        "Use fewer rows, classes or categories, or a smaller learner.",
+    )
 
 
 def settings_of(
@@ -175,7 +204,7 @@ def _start(
     return State(tally, distribution, rounds, status, error, truth, *settings, len(y), None)
 
 
-_STARTS = {kind: jax.jit(functools.partial(_start, kind)) for kind in get_args(Kind)}
+_STARTS = {kind: jit(functools.partial(_start, kind)) for kind in get_args(Kind)}
 
 
 def step(state: State, data: Any) -> tuple[State, Info]:
@@ -185,14 +214,15 @@ def step(state: State, data: Any) -> tuple[State, Info]:
         state: from `init` or an earlier `step`.
         data: the features that `init` was given. Pass them prepared, or they are sorted on every call.
     """
-    data = state.learner.prepare(data)
-    if data.rows != state.rows or data.source.shape[0] != len(state.truth.y):
-        raise ValueError("step needs the same data that init was given, prepared in the same way.")
-    after, info = _round(state.anonymous(), data.anonymous())
+    with running_on(device_of(state)):
+        data = state.learner.prepare(data).owned()
+        if data.rows != state.rows or data.source.shape[0] != len(state.truth.y):
+            raise ValueError("step needs the same data that init was given, prepared in the same way.")
+        after, info = _round(state.anonymous(), data.anonymous())
     return after.replace(rows=state.rows, schema=state.schema), info
 
 
-@jax.jit
+@jit
 def _round(state: State, data: Data) -> tuple[State, Info]:
     return data.run(functools.partial(_boost_once, data=data), state)
 
@@ -240,7 +270,7 @@ def round_shapes(state: State, data: Data) -> Info:
     return _round.eval_shape(state, data)[1]
 
 
-@functools.partial(jax.jit, static_argnames="length")
+@functools.partial(jit, static_argnames="length")
 def run_rounds(
     state: State, data: Data, length: int, count: Array | None = None, watch: Partial | None = None
 ) -> tuple[State, Any]:

@@ -14,12 +14,12 @@ from jaxboost.learners import Learner, Nodes
 from jaxboost.metrics import Choice
 from jaxboost.model import Model
 from jaxboost.monitor import Checkpoint, ProgressBar
+from jaxboost.placement import beside_data
 from jaxboost.pytree import array_module, is_traced, size_in_bytes
-from jaxboost.records import Info, join, take_rounds
+from jaxboost.records import Info, join, stopped_at, take_rounds
 from jaxboost.rules import Rule
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
-from jaxboost.search.plan import default_plan
 from jaxboost.state import State, has_few_votes
 from jaxboost.status import Status, require, require_count
 from jaxboost.stopping import HostMetric, Validation
@@ -31,6 +31,7 @@ _CHUNK_SECONDS = 0.5
 _MIN_TRIMMED_NODES = 256
 
 
+@beside_data
 def fit(
     X: Any,
     y: Any,
@@ -60,7 +61,7 @@ def fit(
         learner: the weak learner, by default `Tree(depth=1)`.
         weights: `[rows]` sample weights. A row of weight zero is absent.
         sampler: chooses the rows that each weak learner sees, by default all.
-        key: a JAX key or an integer seed, by default 0, for samplers and random learners.
+        key: a JAX key or an integer seed, by default 0, for ties, samplers and random learners.
         num_classes: the size of the class axis. It is read from concrete labels, and is 2 by
             default for traced ones.
         validation: `(X, y)` or `(X, y, weights)`. The model keeps the rounds up to the one with the
@@ -93,7 +94,7 @@ def fit(
         require(
             checkpoint is None, "checkpoint= writes a file, so it cannot be used inside jit, vmap or grad."
         )
-        after, infos = run_rounds(state.anonymous(), data.anonymous(), rounds)
+        after, infos = run_rounds(state.anonymous(), data.owned().anonymous(), rounds)
         model = _assemble(after.replace(schema=state.schema), resume, [infos], total)
         return model if judge is None else judge.keep_best(model)
 
@@ -125,7 +126,7 @@ def fit(
         model.status == Status.NO_EDGE and has_few_votes(model.history.alpha, model.rounds_used)
     ):
         warnings.warn(
-            f"The fit ended with {model.status.name}. {model.status.advice}", RuntimeWarning, stacklevel=2
+            f"The fit ended with {model.status.name}. {model.status.advice}", RuntimeWarning, stacklevel=3
         )
     return model
 
@@ -138,8 +139,8 @@ class _Run:
         # Replaced whole, so that Ctrl-C cannot catch the state and the records out of step.
         self._reached: tuple[State, list[Info]] = start.anonymous(), []
         size = size_in_bytes(round_shapes(self.state, self._data))
-        self._length = max(1, min(default_plan().chunk_rounds, _CHUNK_BYTES // size))
-        self._count = _CHUNK_SECONDS * default_plan().cells_a_second / math.prod(data.shape)
+        self._length = max(1, min(data.plan.chunk_rounds, _CHUNK_BYTES // size))
+        self._count = _CHUNK_SECONDS * data.plan.cells_a_second / math.prod(data.shape)
 
     @property
     def state(self) -> State:
@@ -179,9 +180,15 @@ def _trimmed(infos: Info) -> Info:
 
 def _assemble(state: State, earlier: Model | None, parts: list[Info], rounds: int) -> Model:
     """The model with `rounds` records: the rounds that `earlier` used, and then `parts`."""
-    xp = array_module(state, earlier)
-    infos, index = join(parts if earlier is None else [earlier.infos, *parts]), xp.arange(rounds)
+    infos = join(parts if earlier is None else [earlier.infos, *parts])
     if earlier is not None:
-        used = xp.asarray(earlier.rounds_used)
-        index = xp.where(index < used, index, index - used + earlier.rounds)
-    return Model.from_steps(state, take_rounds(infos, xp.minimum(index, len(infos.alpha) - 1)))
+        xp = array_module(state, earlier)
+        used, index = xp.asarray(earlier.rounds_used), xp.arange(len(infos.alpha))
+        index = xp.where(index < used, index, index - used + earlier.stored_rounds)
+        infos = take_rounds(infos, xp.minimum(index, len(infos.alpha) - 1))
+    model = Model.from_steps(state, infos)
+    if model.rounds == rounds:
+        return model
+    return model.with_rounds(
+        stopped_at(infos, model.rounds_used, rounds), model.rounds_used, model.status_code
+    )

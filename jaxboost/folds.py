@@ -12,18 +12,19 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxboost.boost import round_shapes, run_rounds, settings_of, starter
+from jaxboost.compiled import jit
 from jaxboost.fitting import MAX_ROUNDS
 from jaxboost.inputs.labels import Truth
 from jaxboost.learners import Learner
 from jaxboost.metrics import Choice, Metric
 from jaxboost.model import Model
+from jaxboost.placement import beside_data
 from jaxboost.pytree import PyTree, array_module, is_traced, size_in_bytes, static
 from jaxboost.records import join, on_host, take_rounds
 from jaxboost.rules import Rule
 from jaxboost.sampling import Sampler
 from jaxboost.search.data import Data
 from jaxboost.search.memory import memory_size
-from jaxboost.search.plan import default_plan
 from jaxboost.search.sharded import ShardedData
 from jaxboost.search.sums import tile_size
 from jaxboost.state import State
@@ -31,6 +32,7 @@ from jaxboost.status import Status, is_usable, require, require_count
 from jaxboost.threads import in_threads, thread_count
 
 
+@beside_data
 def cross_validate(
     X: Any,
     y: Any,
@@ -82,13 +84,14 @@ def cross_validate(
     most = max(int(np.count_nonzero(test)) for _, test in masks)
     masks = [[weights * counts for counts in fold] for fold in masks]
     scoring = _Scoring(checked, None if checked.choice == "error" else most)
+    data = data.owned() if is_traced(start, masks) else data
     scores, status = _in_batches((start, data.anonymous(), scoring), masks, rounds, folds_at_once)
     if not is_traced(status) and len(diverged := np.flatnonzero(status == Status.DIVERGED)):
         message = f"Folds {diverged.tolist()} ended with DIVERGED. {Status.DIVERGED.advice}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     if not is_traced(scores) and len(undefined := np.flatnonzero(np.isnan(scores).any(1))):
         message = f"The metric is NaN in folds {undefined.tolist()}. An AUC needs two classes in each."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     return jnp.asarray(1 - scores if metric is None else scores)
 
 
@@ -111,7 +114,7 @@ def _in_batches(shared: tuple[Partial, Data, _Scoring], masks: list[Any], rounds
     """`_score_folds` for `at_once` folds at a time. On a CPU, each core takes a batch of those."""
     data, count, xp = shared[1], len(masks), array_module(shared, masks)
     # Devices that exchange sums must all run their programs in one order.
-    threaded = xp is np and default_plan().serial and not isinstance(data, ShardedData)
+    threaded = xp is np and data.plan.serial and not isinstance(data, ShardedData)
     threads = min(thread_count() if threaded else 1, at_once, count)
     size = tile_size(count, min(at_once // threads, -(-count // threads)))
     masks = masks + masks[-1:] * (-count % size)  # equal batches share one program
@@ -146,7 +149,7 @@ def _bytes_per_fold(start: Partial, weights: Any, data: Data, rounds: int) -> in
     return 2 * records + search + 4 * copies * state.tally.scores.size
 
 
-@functools.partial(jax.jit, static_argnames="rounds")
+@functools.partial(jit, static_argnames="rounds")
 def _score_folds(
     start: Partial, data: Data, scoring: _Scoring, masks: Array, rounds: int
 ) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.ensemble import Ensemble
 from jaxboost.learners import Nodes, Tree
 from jaxboost.learners.grow import SHALLOW
@@ -211,12 +212,12 @@ def _columns(block: np.ndarray, features: np.ndarray, columns: np.ndarray) -> np
     return columns
 
 
-@jax.jit
+@jit
 def _weighted_votes(ensemble: Ensemble, value: Array, weight: Array, alpha: Array) -> Array:
     return jax.vmap(jnp.multiply)(alpha, ensemble.vote(value, weight))
 
 
-@jax.jit
+@jit
 def _add_votes(grove: _Grove, scores: Array, columns: Array) -> Array:
     """`scores` plus the trees' votes, added in order, so that a row's sum is the same in any block."""
     votes = grove.routes.value
@@ -232,7 +233,7 @@ def _add_votes(grove: _Grove, scores: Array, columns: Array) -> Array:
     return lax.fori_loop(0, -(-grove.count // _TREES_A_PASS), add_several, scores)
 
 
-@jax.jit
+@jit
 def _record_ranks(grove: _Grove, ranks: Array, columns: Array) -> Array:
     """`[rounds, rows]` ranks, with those of the trees' predictions filled in."""
 
@@ -243,4 +244,4 @@ def _record_ranks(grove: _Grove, ranks: Array, columns: Array) -> Array:
     return lax.fori_loop(0, grove.count, record, ranks)
 
 
-_median_rank = jax.jit(median_rank)
+_median_rank = jit(median_rank)

@@ -17,11 +17,12 @@ from jaxboost.ensemble import Ensemble
 from jaxboost.inputs.labels import Labels, Truth, read_weights, read_y, require_known
 from jaxboost.inputs.schema import Encoded, Schema
 from jaxboost.learners import Learner
-from jaxboost.placement import device_for, on_default_device, only_device, placed_like, running_on
+from jaxboost.placement import device_for, on_default_device, placed_like, running_on
 from jaxboost.pytree import PyTree, array_module, eagerly, is_traced, static
 from jaxboost.records import History, Info, on_host, stopped_at, take_rounds
 from jaxboost.rules.base import Rule, Tally
 from jaxboost.sampling import Sampler
+from jaxboost.search.plan import device_of
 from jaxboost.sources import Matrix, Source
 from jaxboost.state import Progress, State
 from jaxboost.status import Status, is_usable, require, require_count
@@ -40,7 +41,8 @@ class Model(Progress, PyTree):
     or unpickled holds NumPy arrays, and copies them to a device when it first predicts there.
 
     Attributes:
-        hypotheses: the weak hypotheses, stacked on a leading `[rounds]` axis; `Nodes` for trees.
+        hypotheses: the weak hypotheses, stacked on a leading `[rounds]` axis; `Nodes` for trees. After a
+            stop the last one repeats, unless that would take over 64 MiB: then the axis ends there.
         history: the error, alpha, training error and bound of each round.
         rounds_used: the number of rounds before the fit ended.
     """
@@ -157,15 +159,15 @@ class Model(Progress, PyTree):
 
     def staged_decision_function(self, X: Any) -> Array:
         """`decision_function` after each round: `[rounds, rows, ...]`."""
-        return self.apply(scoring.staged(scoring.as_they_are), self.read(X))
+        return self._staged(scoring.staged(scoring.as_they_are), self.read(X))
 
     def staged_predict(self, X: Any) -> Array:
         """`predict` after each round: `[rounds, rows, ...]`."""
-        return self.apply(scoring.staged(self._labelling), self.read(X))
+        return self._staged(scoring.staged(self._labelling), self.read(X))
 
     def staged_error(self, X: Any, y: Any, weights: Any = None) -> Array:
         """`[rounds]`: the weighted share of wrong predictions after each round, or 1 - R^2 for regression."""
-        return self.apply(scoring.staged_error, *self._read_rows(X, y, weights))
+        return self._staged(scoring.staged_error, *self._read_rows(X, y, weights))
 
     def margins(self, X: Any, y: Any) -> Array:
         """`[rows]`: the true class's lead over the best other, as a share of the most it could be.
@@ -234,12 +236,35 @@ class Model(Progress, PyTree):
 
     @property
     def ensemble(self) -> Ensemble:
-        return Ensemble(self.hypotheses, self.history.alpha, self.rule, self.learner, self.labels)
+        return Ensemble(
+            self.hypotheses, self._with_hypotheses(self.history.alpha), self.rule, self.learner, self.labels
+        )
+
+    @property
+    def stored_rounds(self) -> int:
+        """The number of rounds whose hypotheses are held: at least `rounds_used`, and usually `rounds`."""
+        leaves = jax.tree.leaves(self.hypotheses)
+        return leaves[0].shape[len(self.batch_shape)] if leaves else self.rounds
+
+    def _with_hypotheses(self, record: Array) -> Array:
+        """A record of the history, for the rounds whose hypotheses are held."""
+        stored = self.stored_rounds
+        return record if stored == self.rounds else on_host(record)[..., :stored]
+
+    def _staged(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        """`apply` for a function that gives a result for each hypothesis. The last stands for later rounds."""
+        stages = self.apply(function, *arguments)
+        if self.stored_rounds == self.rounds:
+            return stages
+        return _placed(
+            on_host(stages).take(np.arange(self.rounds), len(self.batch_shape), mode="clip"), stages
+        )
 
     @property
     def infos(self) -> Info:
         history = self.history
-        return Info(history.error, history.alpha, history.train_error, history.bound, self.hypotheses)
+        records = history.error, history.alpha, history.train_error, history.bound
+        return Info(*jax.tree.map(self._with_hypotheses, records), hypothesis=self.hypotheses)
 
     def anonymous(self) -> Self:
         """The model without what compiled code need not know; see `Data.anonymous`."""
@@ -326,7 +351,7 @@ class Model(Progress, PyTree):
 
     def _convert(self, X: Any) -> Source:
         """`X` under the model's schema. A conversion on the host does not change its device."""
-        source, device = self.schema.read(X), only_device(X)
+        source, device = self.schema.read(X), device_of(X) if isinstance(X, Array) else None
         return source if device is None or not X.committed else _returned(source, device)
 
     def _read_rows(self, X: Any, y: Any, weights: Any) -> tuple[Source, Any, Any]:
@@ -394,7 +419,7 @@ def _in_float32(source: Source) -> Source:
             return values
         narrow, device = (
             xp.asarray(values, float).clip(-largest, largest).astype(np.float32),
-            only_device(values),
+            device_of(values),
         )
         return _returned(narrow, device) if device is not None and values.committed else narrow
 

@@ -1,22 +1,18 @@
-"""Choosing the device for a concrete prediction, and moving a model there."""
+"""Choosing the device for concrete work, and moving a model there."""
 
 import contextlib
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
-from jaxboost.search.plan import default_device
+from jaxboost.pytree import PyTree
+from jaxboost.search.plan import default_device, device_of
 
 T = TypeVar("T")
-
-
-def only_device(array: Any) -> Any:
-    """The device of a concrete JAX array, or None if it is spread over several or is no such array."""
-    if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
-        return None
-    devices = array.devices()
-    return next(iter(devices)) if len(devices) == 1 else None
+P = ParamSpec("P")
 
 
 def device_for(data: Any, model_leaf: Any) -> Any:
@@ -26,8 +22,8 @@ def device_for(data: Any, model_leaf: Any) -> Any:
     """
     for leaf in (*jax.tree.leaves(data), model_leaf):
         if isinstance(leaf, jax.Array) and leaf.committed:
-            return only_device(leaf)
-    home = only_device(model_leaf)
+            return device_of(leaf)
+    home = device_of(model_leaf)
     chosen = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
     return None if chosen or home is None or home == default_device() else home
 
@@ -36,6 +32,20 @@ def running_on(device: Any) -> contextlib.AbstractContextManager[Any]:
     """`jax.default_device(device)`, unless that would change nothing but make JAX compile again."""
     same = device is None or device == default_device()
     return contextlib.nullcontext() if same else jax.default_device(device)
+
+
+def beside_data(function: Callable[P, T]) -> Callable[P, T]:
+    """Make `function` run on the device of its first argument, `X` or `data`, if that is on one."""
+
+    @functools.wraps(function)
+    def placed(*args: P.args, **kwargs: P.kwargs) -> T:
+        X = args[0] if args else kwargs.get("X", kwargs.get("data"))
+        with running_on(
+            device_of(X) if isinstance(X, jax.Array | PyTree) else None
+        ):  # a list has many leaves
+            return function(*args, **kwargs)
+
+    return placed
 
 
 def on_default_device(tree: T) -> T:
@@ -51,6 +61,6 @@ def on_default_device(tree: T) -> T:
 
 def placed_like(tree: T, like: jax.Array) -> T:
     """Concrete leaves on the device of `like`, and committed to it if `like` is."""
-    device = only_device(like)
+    device = device_of(like)
     with running_on(device):
         return jax.device_put(tree, device if like.committed else None)

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax import Array
 
-from jaxboost.pytree import PyTree, array_module
+from jaxboost.pytree import PyTree, array_module, size_in_bytes
 
 T = TypeVar("T")
+
+_MAX_PADDING = 2**26  # bytes
 
 
 class History(PyTree):
@@ -73,8 +76,15 @@ def take_rounds(stack: T, index: Any) -> T:
 
 
 def stopped_at(infos: Info, used: Any, rounds: int) -> Info:
-    """`rounds` records, of which those after the first `used` repeat the last, with alpha 0."""
+    """`rounds` records, of which those after the first `used` repeat the last, with alpha 0.
+
+    If repeating the last hypothesis would take much memory, only the hypotheses in use are kept.
+    """
     xp = array_module(infos, used)
     index, used = xp.arange(rounds), xp.asarray(used)
-    infos = take_rounds(infos, xp.clip(index, 0, xp.maximum(used - 1, 0)))
-    return infos.replace(alpha=xp.where(index < used, infos.alpha, 0))
+    source = kept = xp.clip(index, 0, xp.maximum(used - 1, 0))
+    if xp is np and size_in_bytes(infos.hypothesis) * (rounds - int(used)) > _MAX_PADDING * len(infos.alpha):
+        kept = source[: max(used, 1)]
+    records = take_rounds(infos.replace(hypothesis=None), source)
+    alpha = xp.where(index < used, records.alpha, 0)
+    return records.replace(alpha=alpha, hypothesis=take_rounds(infos.hypothesis, kept))

@@ -82,3 +82,29 @@ def test_a_container_limits_the_memory(listed, folder, files, tmp_path, monkeypa
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
     with jax.default_device(jax.devices("cpu")[0]):
         assert memory.memory_size() == 2009
+
+
+def test_rounds_that_cannot_fit_are_refused(monkeypatch):
+    X, y = np.zeros((200_000, 1), np.float32), np.arange(200_000) % 4096
+    monkeypatch.setattr(memory, "memory_size", lambda: 10**9)
+    with pytest.raises(
+        MemoryError, match=r"round of Tree on 2\d\d,\d+ rows x 4,096 outputs needs \d\d\.\d GB"
+    ):
+        jb.fit(X, y)
+
+
+def test_a_fit_that_stops_early_keeps_only_its_hypotheses(tmp_path):
+    X, y = blobs()
+    short, long = (jb.fit(X, y, rounds, validation=(X, 1 - y), patience=3) for rounds in (50, 10**6))
+    assert (len(short.hypotheses.child), len(long.hypotheses.child)) == (50, long.rounds_used)
+    assert long.history.alpha.shape == long.history.validation_error.shape == (10**6,)
+    jb.save(long, tmp_path / "model")
+    for model in (long, jb.load(tmp_path / "model")):
+        np.testing.assert_array_equal(model.predict_proba(X), short.predict_proba(X))
+        assert model.describe(5).splitlines()[1:] == short.describe(5).splitlines()[1:]
+    np.testing.assert_allclose(jax.jit(jb.Model.predict_proba)(long, X), short.predict_proba(X), rtol=1e-6)
+    errors = long.staged_error(X, y)
+    np.testing.assert_array_equal(errors[:50], short.staged_error(X, y))
+    assert errors.shape == (10**6,)
+    resumed = [jb.fit(X, y, 5, resume=model.truncate(40)) for model in (short, long)]
+    assert_identical(*resumed)

@@ -140,3 +140,12 @@ def test_scoring_chooses_the_round_in_the_targets_own_units(scoring, power):
     model = AdaBoostRegressor(n_estimators=12, random_state=0, scoring=scoring)
     losses = [np.mean(np.abs(stage - y_val) ** power) for stage in model.fit(X, y).staged_predict(X_val)]
     assert len(model.fit(X, y, X_val=X_val, y_val=y_val)) == np.argmin(losses) + 1
+
+
+def test_a_far_target_does_not_hide_that_the_others_need_an_origin():
+    X, y = blobs(None)
+    far, weights = np.append(0, 1e9 + y[1:].astype(float)), np.append(1e-25, np.ones(len(y) - 1))
+    model = AdaBoostRegressor(n_estimators=1, sampler=None).fit(X, far, weights)
+    assert model.score(X[1:], far[1:]) > 0.7
+    with pytest.raises(ValueError, match="varies by only"):
+        jb.fit(X, far, rule=jb.R2())

@@ -62,7 +62,7 @@ def explained_features(model: Model) -> Any:
     if model.schema.identity == "table":
         return np.arange(width, dtype=np.int32)
     nodes = model.hypotheses
-    child, feature, alpha = on_host((nodes.child, nodes.feature, model.history.alpha))
+    child, feature, alpha = on_host((nodes.child, nodes.feature, model.ensemble.alpha))
     used = (child > 0) & (alpha != 0)[..., None]
     if is_traced(used):
         most = min(width, alpha.size * (child.shape[-1] // 2))

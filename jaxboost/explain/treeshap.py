@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxboost import extras
+from jaxboost.compiled import jit
 from jaxboost.explain.trees import HostTree, host_trees
 from jaxboost.learners import Nodes
 from jaxboost.sources import Source
@@ -59,7 +60,7 @@ def contributions(model: Model, source: Source, features: np.ndarray) -> np.ndar
     return totals.swapaxes(0, 1).reshape(rows, len(totals), *score_shape)
 
 
-@jax.jit
+@jit
 def _read_columns(source: Source, features: jax.Array) -> jax.Array:
     return source.columns(features)
 
@@ -109,7 +110,7 @@ def _turns(nodes: Nodes, values: np.ndarray) -> np.ndarray:
     return np.asarray(_goes_left(padded[0], np.arange(capacity)[:, None], padded[1]))[:size]
 
 
-_goes_left = jax.jit(Nodes.goes_left)
+_goes_left = jit(Nodes.goes_left)
 
 
 def _chain(columns: np.ndarray, shares: np.ndarray, score: np.ndarray) -> dict[str, np.ndarray]:

@@ -163,7 +163,10 @@ def require_resolved(y: Any) -> None:
     """Raise if concrete regression targets differ by too little for the working precision."""
     if is_traced(y):
         return
-    y, info = np.asarray(y, np.float64), np.finfo(jnp.result_type(float))
+    y, info = np.unique(np.asarray(y, np.float64)), np.finfo(jnp.result_type(float))
+    ordinary = y[len(y) // 8 : len(y) - len(y) // 8]  # a few far targets must not hide the rest
+    exact = bool((ordinary.astype(info.dtype) == ordinary).all())
+    y = y if exact else ordinary
     spread, least = np.ptp(y), max(16 * float(info.eps) * np.abs(y).max(), float(info.tiny) / float(info.eps))
     require(
         not 0 < spread < least,

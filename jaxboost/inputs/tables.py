@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.columns import is_frame, is_pandas, is_sparse, is_wide_integer
 from jaxboost.pytree import eagerly
 from jaxboost.sources import Source
@@ -113,7 +114,7 @@ def exceeds(X: Any, low: float, high: float) -> bool:
     return float(least) < low or float(greatest) > high
 
 
-@jax.jit
+@jit
 def _exceeds_on_device(values: jax.Array, low: float, high: float) -> jax.Array:
     values = values.astype(float)
     return ((values < low) | (values > high)).any()

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.pytree import PyTree, static
 from jaxboost.search.access import count_below, take
 from jaxboost.search.plan import Plan
@@ -76,7 +77,7 @@ def bin_columns(
     return Bins(*placed, has_missing, categorical, plan)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@functools.partial(jit, static_argnums=(2, 3, 4))
 def _bin_on_device(
     columns: Columns,
     features: Array,
@@ -91,7 +92,7 @@ def _bin_on_device(
     return lax.map(one, features, batch_size=size)
 
 
-_count_below = jax.jit(count_below, static_argnums=2)
+_count_below = jit(count_below, static_argnums=2)
 
 
 def _code_dtype(size: int) -> np.dtype:

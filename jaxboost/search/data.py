@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import jax
@@ -16,7 +15,7 @@ from jaxboost.search.exact import Cut, best_cuts
 from jaxboost.search.histogram import binned_split
 from jaxboost.search.level import FEW_NODES, Level, Split, by_windows, midpoint
 from jaxboost.search.order import Order
-from jaxboost.search.plan import Plan, device_of, plan_for
+from jaxboost.search.plan import Plan, default_device, device_of, is_committed, plan_for
 from jaxboost.search.regroup import regrouped_cuts
 from jaxboost.search.scatter import MIN_KERNEL_ROWS
 from jaxboost.sources import Borrowed
@@ -26,7 +25,7 @@ _MAX_WINDOWED_CHANNELS = 256
 
 
 class _FollowsDevice:
-    """A field for a plan. It gives that of the device where the arrays are now, if that can be seen.
+    """A field for a plan. It gives that of the device where the arrays would be used, if that can be seen.
 
     `jit` reads static fields before it traces the arrays, so inside it the plan is their device's too.
     """
@@ -34,8 +33,9 @@ class _FollowsDevice:
     def __get__(self, data: "Data | None", owner: type) -> Any:
         if data is None:
             return None
-        device = data.device
-        return vars(data)["plan"] if device is None else plan_for(device)
+        if (device := data.device) is None:
+            return vars(data)["plan"]
+        return plan_for(device if is_committed(data.source) else default_device())  # as JAX would move it
 
     def __set__(self, data: "Data", plan: Plan) -> None:
         vars(data)["plan"] = plan
@@ -55,11 +55,6 @@ class Data(Encoded):
     def device(self) -> jax.Device | None:
         """The one device that holds the data, or None if it is traced or spread over a mesh."""
         return device_of(self.source)
-
-    def on_device(self) -> AbstractContextManager[Any]:
-        """A context in which new arrays are placed with the data."""
-        device = self.device
-        return nullcontext() if device is None else jax.default_device(device)
 
     def tuned(self) -> Self:
         """The data with its indexes laid out for its plan, which changes when it moves to another device."""

@@ -12,6 +12,7 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.schema import Schema
 from jaxboost.pytree import is_traced, static
 from jaxboost.search.plan import CPU, plan_for
@@ -162,7 +163,7 @@ class _GatheredColumns(Columns):
         return np.asarray(_gather_columns(values, features, NamedSharding(values.sharding.mesh, P())))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(jit, static_argnums=2)
 def _gather_columns(values: Array, features: Array, sharding: NamedSharding) -> Array:
     return jax.lax.with_sharding_constraint(values[:, features].T.astype(float), sharding)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.pytree import PyTree, static
 from jaxboost.search.access import pack_bits, take
 from jaxboost.search.plan import Plan
@@ -130,7 +131,7 @@ def _host_argsort(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return words[..., 0], words[..., 1]
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@functools.partial(jit, static_argnums=(3, 4))
 def _sort_on_device(
     columns: Columns, feature: Array, missing_first: Array, size: int, slots_last: bool
 ) -> tuple[Array, Array]:

@@ -1,12 +1,9 @@
 """How each platform wants the search laid out. A plan changes speed, never results."""
 
 import dataclasses
-from operator import attrgetter
 from typing import Any
 
 import jax
-
-from jaxboost.pytree import is_traced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,12 +84,22 @@ def default_device() -> jax.Device:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def _concrete_arrays(tree: Any) -> list[jax.Array]:
+    return [
+        x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
+    ]
+
+
 def device_of(tree: Any) -> jax.Device | None:
-    """The device that holds the largest concrete JAX array of `tree`, or the first of several that do."""
-    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array) and not is_traced(x)]
-    if not arrays:
-        return None
-    return min(max(arrays, key=attrgetter("size")).sharding.addressable_devices, key=attrgetter("id"))
+    """The device of the largest concrete JAX array in `tree`, unless there is none or it is on several."""
+    arrays = _concrete_arrays(tree)
+    devices = max(arrays, key=lambda array: array.size).sharding.device_set if arrays else ()
+    return next(iter(devices)) if len(devices) == 1 else None
+
+
+def is_committed(tree: Any) -> bool:
+    """Whether JAX would run work on `tree` where it is, and not on the default device."""
+    return any(array.committed for array in _concrete_arrays(tree))
 
 
 def plan_for(device: jax.Device) -> Plan:

@@ -12,11 +12,12 @@ from jax.sharding import Mesh
 
 from jaxboost.inputs.columns import is_frame
 from jaxboost.inputs.schema import Encoded, Schema, infer
-from jaxboost.pytree import eagerly, is_traced
+from jaxboost.placement import beside_data
+from jaxboost.pytree import PyTree, eagerly, is_traced
 from jaxboost.search.data import Data
 from jaxboost.search.distribute import distribute
 from jaxboost.search.memory import require_memory
-from jaxboost.search.plan import Plan, default_device, default_plan, device_of
+from jaxboost.search.plan import Plan, default_device, default_plan, device_of, is_committed
 from jaxboost.search.recipe import Recipe, require_index_memory
 from jaxboost.search.tiles import Columns
 from jaxboost.sources import Borrowed, Matrix, Source, aligned_empty, first_rows, with_rounded_rows
@@ -26,6 +27,7 @@ MAX_BINS = 2**16 - 1
 MAX_ROWS = 2**28
 
 
+@beside_data
 def prepare(
     X: Any,
     *,
@@ -51,6 +53,7 @@ def prepare(
     return _prepare(X, max_bins, categorical, mesh, shard, borrow=False)
 
 
+@beside_data
 def with_index(X: Any) -> Data:
     """`X` as a tree needs it. Unlike `prepare`, this may use the caller's memory in place."""
     if isinstance(X, Data) and (X.numeric is not None or X.categorical is not None):
@@ -59,9 +62,10 @@ def with_index(X: Any) -> Data:
     return _prepare(X, max_bins, None, None, None, borrow=True)
 
 
+@beside_data
 def without_index(X: Any) -> Data:
     """`X` as a plain matrix, for learners that search no index."""
-    with _beside(X) as plan:
+    with _planned(X) as plan:
         encoded = infer(X)
         rows, features = encoded.shape
         source = first_rows(encoded.source, rows)
@@ -74,24 +78,19 @@ def without_index(X: Any) -> Data:
 
 
 @contextlib.contextmanager
-def _beside(X: Any) -> Iterator[Plan]:
-    """A context in which work on concrete `X` is done at once, on its device. Gives that device's plan."""
+def _planned(X: Any) -> Iterator[Plan]:
+    """A context in which work on concrete `X` is done at once. Gives the plan for its device."""
     if is_traced(X):  # which could yet be compiled for any device
         yield X.plan if isinstance(X, Data) else default_plan().portable()
         return
-    with eagerly(), jax.default_device(_device_of(X) or default_device()):
+    with eagerly():
         yield default_plan()
 
 
-def _device_of(X: Any) -> jax.Device | None:
-    return device_of(X) if isinstance(X, jax.Array | Encoded | Source) else None  # a list has many leaves
-
-
 def _kept_with(X: Any, data: Data) -> Data:
-    """`data`, committed to the device of `X` if that is, so that JAX runs all work on it there."""
-    arrays = jax.tree.leaves(X) if _device_of(X) and not is_traced(X) else []
-    committed = any(isinstance(array, jax.Array) and array.committed for array in arrays)
-    return jax.device_put(data, default_device()) if committed and data.device == default_device() else data
+    """`data`, committed to its device if `X` is, so that JAX runs all work on it there."""
+    stays = isinstance(X, jax.Array | PyTree) and is_committed(X) and device_of(X) == data.device
+    return jax.device_put(data, data.device) if stays else data
 
 
 def _schema(encoded: Encoded) -> Schema:
@@ -103,7 +102,7 @@ def _prepare(
 ) -> Data:
     if max_bins is not None:
         require_count("max_bins", max_bins, 2, MAX_BINS)
-    with _beside(X) as plan:
+    with _planned(X) as plan:
         # Before X is read, which for a large memory map takes minutes.
         if len(getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
             require_count("The number of rows in X", max(X.shape[0], 1), 1, MAX_ROWS)

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.schema import Schema
 from jaxboost.pytree import is_traced
 from jaxboost.search.bins import Bins, bin_columns
@@ -129,6 +129,6 @@ def _incomplete_columns(source: Source) -> np.ndarray:
     return np.flatnonzero(_holds_nan(source.values).addressable_data(0))
 
 
-@jax.jit
+@jit
 def _holds_nan(values: Array) -> Array:
     return jnp.isnan(values).any(0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxboost.compiled import jit
 from jaxboost.pytree import PyTree, is_traced
 from jaxboost.search.plan import Plan
 from jaxboost.sources import Source
@@ -54,7 +55,7 @@ class Columns(PyTree):
         return int(_most_distinct_on_device(self, features))
 
 
-_on_device = jax.jit(Columns.on_device)
+_on_device = jit(Columns.on_device)
 
 
 def _most_distinct(xp: Any, values: Any) -> Any:
@@ -62,7 +63,7 @@ def _most_distinct(xp: Any, values: Any) -> Any:
     return (ordered[:, 1:] > ordered[:, :-1]).sum(1).max() + 1
 
 
-@jax.jit
+@jit
 def _most_distinct_on_device(columns: Columns, features: Array) -> Array:
     return _most_distinct(jnp, columns.on_device(features))
 

@@ -105,6 +105,8 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         rule, sampler = self._rule(), sampler_of(self.sampler)
         learner = self._learner(rule, *training.X.shape)
         counts_rows = sampler is not None or self.max_bins is not None or _counts_rows(learner)
+        # Ties alone are no reason for two fits with the defaults to differ.
+        seeded = self.random_state is not None or sampler is not None or learner.is_random
         X, y, weights = training if counts_rows else merged(training)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", f"The fit ended with {Status.NO_EDGE}")  # reported below
@@ -116,7 +118,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
                 learner=learner,
                 weights=weights,
                 sampler=sampler,
-                key=self.seed_,
+                key=self.seed_ if seeded else 0,
                 validation=validation,
                 patience=self.n_iter_no_change,
                 metric=metric_of(self, validation),

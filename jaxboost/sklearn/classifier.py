@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin
@@ -11,6 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.columns import is_missing, is_sparse
 from jaxboost.inputs.schema import Encoded
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
@@ -29,7 +29,7 @@ ALGORITHMS: dict[str, type[Rule]] = {
     "MH": MH,
 }
 
-_logit_scale = jax.jit(lambda rule, labels: rule.logit_scale(labels))
+_logit_scale = jit(lambda rule, labels: rule.logit_scale(labels))
 
 
 class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):

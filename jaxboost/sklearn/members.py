@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.conversions import Shift
 from jaxboost.inputs.schema import Schema
 from jaxboost.learners import Nodes, Tree
@@ -21,7 +21,7 @@ Decode = Callable[[np.ndarray], np.ndarray]
 
 LEAF, UNDEFINED = -1, -2
 
-_leaves = jax.jit(Nodes.leaves)
+_leaves = jit(Nodes.leaves)
 
 
 @dataclasses.dataclass(frozen=True)

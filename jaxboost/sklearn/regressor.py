@@ -104,7 +104,11 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
 
 def _origin_and_unit(y: np.ndarray) -> tuple[float, float]:
     """What to subtract from targets, and then divide them by, for float32 to keep their differences."""
-    low, high = float(y.min()), float(y.max())
-    origin = low if high - low < abs(low) * _LEAST_RELATIVE_SPREAD else 0.0
-    exponent = math.frexp(max(abs(low - origin), abs(high - origin)))[1]
+    distinct = np.unique(y)
+    middle = float(distinct[len(distinct) // 2])
+    distances = np.abs(distinct / 2 - middle / 2)  # halved, so that they cannot overflow
+    # A few far targets must not hide that the others are close together.
+    crowded = 2 * np.quantile(distances, 0.75) < abs(middle) * _LEAST_RELATIVE_SPREAD
+    origin = middle if crowded else 0.0
+    exponent = math.frexp(float(np.abs(distinct - origin).max()))[1]
     return origin, 1.0 if abs(exponent) < _MAX_EXPONENT else math.ldexp(1, exponent - 1)

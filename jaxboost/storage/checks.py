@@ -17,7 +17,7 @@ from jaxboost.learners.bayes import Gaussians
 from jaxboost.learners.network import Network, NetworkLearner
 from jaxboost.learners.scaling import Scaling
 from jaxboost.model import Model
-from jaxboost.records import on_host
+from jaxboost.records import History, on_host
 from jaxboost.rules import R2, Logit, Rule
 from jaxboost.sampling import Sampler
 from jaxboost.status import Status, is_usable, require
@@ -37,7 +37,10 @@ def check_model(model: Model) -> None:
     _check_shapes(model)
     require(np.isin(model.status_code, list(Status)), "The model has an unknown status.")
     used = np.asarray(model.rounds_used)
-    require((used >= 0) & (used <= model.rounds), "The model has used more rounds than it holds.")
+    require(
+        (used >= 0) & (used <= model.stored_rounds) & (model.stored_rounds <= model.rounds),
+        "The model has used more rounds than it holds.",
+    )
     deciding = model.hypotheses
     if isinstance(deciding, Nodes):
         _check_trees(deciding, model.schema.width, model.learner.depth)  # type: ignore[attr-defined]
@@ -45,8 +48,8 @@ def check_model(model: Model) -> None:
 
     # A fit on bad input, or a round that was dropped, may hold anything.
     usable = is_usable(model.status_code)
-    counted = (model.history.alpha != 0) & np.expand_dims(usable, -1)
-    for leaf in jax.tree.leaves((model.history.alpha, deciding)):
+    counted = (model.ensemble.alpha != 0) & np.expand_dims(usable, -1)
+    for leaf in jax.tree.leaves((model.ensemble.alpha, deciding)):
         require(np.isfinite(leaf[counted]), "A round of the model holds NaN or an infinite value.")
     for setting in filter(None, (model.rule, model.learner, model.sampler) if usable.any() else ()):
         jax.tree.map(lambda leaf: leaf[usable].min(), setting).check()
@@ -121,11 +124,10 @@ def _check_shapes(model: Model) -> None:
         name for name, record in vars(model.history).items() if record is not None or name not in optional
     ]
     records = History(**dict.fromkeys(held, _array()))
-    hypotheses, history = _stacked((model.rounds,), (_hypothesis(model), records))
     settings = {name: getattr(model, name) for name in ("rule", "learner", "sampler")}
     expected = model.replace(
-        hypotheses=hypotheses,
-        history=history,
+        hypotheses=_stacked((model.stored_rounds,), _hypothesis(model)),
+        history=_stacked((model.rounds,), records),
         rounds_used=_array(dtype=np.int32),
         status_code=_array(dtype=np.int32),
         labels=labels.replace(

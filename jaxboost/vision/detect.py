@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.vision import pyramid, scan
 from jaxboost.vision.grouping import group_boxes
 
@@ -149,7 +150,7 @@ def _scan(cascade: Cascade, buffer: Array, job: _Job) -> tuple[np.ndarray, np.nd
     return job.images[level], _round_product(job.scales[level], boxes), _fetch(margins, hits)
 
 
-@jax.jit
+@jit
 def _skip_after_failures(scales: Array, margins: Array) -> Array:
     """Clear the scales of windows that failed the first stage, or that OpenCV would not have visited.
 

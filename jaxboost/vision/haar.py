@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.pytree import PyTree, is_traced, static
 from jaxboost.search.memory import require_memory
 from jaxboost.sources import Source
@@ -131,7 +132,7 @@ def source_bytes(bank: HaarBank, patches: int) -> int:
     return 5 * patches * math.prod(side + 1 for side in bank.window) + bank.rects.nbytes
 
 
-@jax.jit
+@jit
 def _integrate(patches: Array) -> tuple[Array, Array]:
     """A source's table and scales, a block at a time: the work takes seven times the result's memory."""
     count, height, width = patches.shape

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.search.plan import default_plan
 
 CELL = 16
@@ -121,7 +122,7 @@ def _per_pixel(canvas: Canvas) -> tuple[Levels, Array, Array]:
     return spread.shows, spread.y + within[None, :, None, None], spread.x + within[None, None, None, :]
 
 
-@jax.jit
+@jit
 def draw(buffer: Array, canvas: Canvas) -> Array:
     """The canvas's uint8 pixels: bilinear resizing in 8-bit fixed point, as `cv2.INTER_LINEAR_EXACT`."""
     shows, y, x = _per_pixel(canvas)

@@ -11,11 +11,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.pytree import PyTree, static
 from jaxboost.search.plan import default_plan
 from jaxboost.threads import in_threads
@@ -110,7 +110,7 @@ def _merge_terms(y: np.ndarray, x: np.ndarray, weight: np.ndarray) -> list[np.nd
     return [np.take_along_axis(part * (weight != 0), order, axis=-1) for part in (y, x, weight)]
 
 
-@functools.partial(jax.jit, static_argnames=("window", "step", "tilted"))
+@functools.partial(jit, static_argnames=("window", "step", "tilted"))
 def canvas_windows(
     pixels: Array, canvas: Canvas, window: tuple[int, int], step: int, tilted: bool
 ) -> Windows:
@@ -132,7 +132,7 @@ def canvas_windows(
     )
 
 
-@functools.partial(jax.jit, static_argnames="tilted")
+@functools.partial(jit, static_argnames="tilted")
 def patch_windows(patches: Array, tilted: bool) -> Windows:
     """One window for each of `[patches, height, width]`, whose number is a multiple of `STRIP`."""
     count, height, width = patches.shape
@@ -161,7 +161,7 @@ class _Queue(NamedTuple):
     kept: Array | int = 0
 
 
-@jax.jit
+@jit
 def run_stages(program: Program, windows: Windows, first: int, stop: int) -> Array:
     """Run stages `first` to `stop`, and give each window's margin over the last one's threshold.
 
@@ -262,7 +262,7 @@ def accepted(margins: Array) -> np.ndarray:
     return strips[strip] * STRIP + lane
 
 
-@jax.jit
+@jit
 def _accepted_bits(margins: Array) -> Array:
     return to_bits(margins >= 0).astype(jnp.uint16)
 
