@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from jaxboost.compiled import jit
+from jaxboost.compiled import jit, require_unforked
 from jaxboost.inputs.labels import (
     Kind,
     encode,
@@ -105,13 +105,12 @@ def starter(
 
 
 def _require_round_memory(start: Partial, weights: Any, data: Data, outputs: int) -> None:
-    """Refuse a fit whose rounds cannot run. Unless there is room to spare, ask the compiler what they take."""
+    """Refuse a fit whose rounds cannot run. If there is little to spare, ask the compiler what they take."""
     rows, features = data.source.shape
     indexes = [index for index in (data.numeric, data.categorical) if index is not None]
     bins = sum(getattr(index, "size", 0) for index in indexes)
-    if fits_in_memory(
-        _GENEROUS_BYTES * max(outputs, 1) * (rows + bins + (0 if indexes else rows * features // 8))
-    ):
+    items = rows + bins if indexes else rows + rows * features // 8
+    if fits_in_memory(_GENEROUS_BYTES * max(outputs, 1) * items):
         return
     state = jax.eval_shape(start, weights, data)
     scratch = _round.lower(state, data).compile().memory_analysis().temp_size_in_bytes  # type: ignore[union-attr]
@@ -126,6 +125,7 @@ def settings_of(
     rule: Any, learner: Any, sampler: Any, resume: Model | None
 ) -> tuple[Rule, Learner, Sampler | None]:
     """The rule, learner and sampler of a fit: those given, else those of `resume`, else the defaults."""
+    require_unforked()
     for name, value, base, example in [
         ("rule", rule, Rule, "jb.Gentle()"),
         ("learner", learner, Learner, "jb.Tree(depth=3)"),

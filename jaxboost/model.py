@@ -252,19 +252,18 @@ class Model(Progress, PyTree):
         return record if stored == self.rounds else on_host(record)[..., :stored]
 
     def _staged(self, function: Callable[..., Array], *arguments: Any) -> Array:
-        """`apply` for a function that gives a result for each hypothesis. The last stands for later rounds."""
+        """`apply` for a function with a result for each hypothesis. The last stands for later rounds."""
         stages = self.apply(function, *arguments)
         if self.stored_rounds == self.rounds:
             return stages
-        return _placed(
-            on_host(stages).take(np.arange(self.rounds), len(self.batch_shape), mode="clip"), stages
-        )
+        whole = on_host(stages).take(np.arange(self.rounds), len(self.batch_shape), mode="clip")
+        return whole if is_traced(whole) else placed_like(whole, stages)
 
     @property
     def infos(self) -> Info:
         history = self.history
         records = history.error, history.alpha, history.train_error, history.bound
-        return Info(*jax.tree.map(self._with_hypotheses, records), hypothesis=self.hypotheses)
+        return Info(*jax.tree.map(self._with_hypotheses, records), self.hypotheses)  # type: ignore[call-arg]
 
     def anonymous(self) -> Self:
         """The model without what compiled code need not know; see `Data.anonymous`."""

@@ -40,9 +40,7 @@ def beside_data(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def placed(*args: P.args, **kwargs: P.kwargs) -> T:
         X = args[0] if args else kwargs.get("X", kwargs.get("data"))
-        with running_on(
-            device_of(X) if isinstance(X, jax.Array | PyTree) else None
-        ):  # a list has many leaves
+        with running_on(device_of(X) if isinstance(X, jax.Array | PyTree) else None):
             return function(*args, **kwargs)
 
     return placed

@@ -1,5 +1,6 @@
 """Where feature values come from: a stored matrix, or a recipe that computes them on demand."""
 
+import functools
 import math
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.compiled import jit
 from jaxboost.pytree import PyTree, array_module, is_traced, static
 
 ALIGNMENT = 64
@@ -183,7 +185,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def first_rows(source: Source, rows: int) -> Source:
     """A source without the padding that follows its first `rows` rows."""
-    return source if source.shape[0] == rows else Matrix(source.dense()[:rows])
+    return source if source.shape[0] == rows else _first_rows(source, rows)
+
+
+@functools.partial(jit, static_argnums=1)
+def _first_rows(source: Source, rows: int) -> Matrix:
+    return Matrix(source.dense()[:rows])
 
 
 def rounded_rows(rows: int) -> int:

@@ -1,9 +1,11 @@
 """What one round hands to the next."""
 
+import functools
 from typing import Any, Self
 
 from jax import Array
 
+from jaxboost.compiled import jit
 from jaxboost.inputs.labels import Truth
 from jaxboost.inputs.schema import Schema
 from jaxboost.learners import Learner
@@ -64,10 +66,13 @@ class State(Progress, PyTree):
     @property
     def weights(self) -> Array:
         """`[rows]`: the current distribution, summing to 1."""
-        weights = self.distribution.weights
-        by_row = weights.sum(-1) if weights.ndim > self.status_code.ndim + 1 else weights
-        return by_row[..., : self.rows]
+        return _row_weights(self.distribution.weights, self.status_code.ndim, self.rows)
 
     def anonymous(self) -> Self:
         """The state without what compiled code need not know; see `Data.anonymous`."""
         return self.replace(rows=self.truth.weights.shape[-1], schema=None)
+
+
+@functools.partial(jit, static_argnums=(1, 2))
+def _row_weights(weights: Array, batch_axes: int, rows: int) -> Array:
+    return (weights.sum(-1) if weights.ndim > batch_axes + 1 else weights)[..., :rows]

@@ -99,6 +99,15 @@ def test_a_child_forked_after_jax_started_is_refused():
             lambda: jb.fit(many, many[:, 0] > 0),
             lambda: jb.fit(many, many[:, 0] > 0, learner=jb.NaiveBayes()),
             lambda: AdaBoostClassifier().fit(X, two),
+            lambda: jb.init(data, two),
+            lambda: jb.step(state, data),
+            lambda: state.weights,
+            lambda: jb.cross_validate(data, two, [(np.arange(30), np.arange(30, 60))]),
+            lambda: jax.vmap(lambda weights: jb.fit(data, two, weights=weights))(np.ones((2, len(two)))),
+            lambda: sample("cascade").detect(np.zeros((600, 600), np.uint8)),
+            lambda: sample("cascade").accepts(samples.patches),
+            lambda: jb.vision.haar_bank((6, 6), max_features=10),
+            lambda: jb.vision.train_cascade(samples.patches, [np.zeros((600, 600), np.uint8)]),
         ]
 
         def use_all():

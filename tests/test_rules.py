@@ -13,6 +13,7 @@ from scipy import special, stats
 import jaxboost as jb
 from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.sampling import _poisson_quantile, _uniform, draw_rows
+from jaxboost.search.plan import default_plan
 
 ROUNDS, RATE = 6, 0.7
 
@@ -128,7 +129,8 @@ def test_draws_are_uniform_and_unrelated_across_rows_and_keys():
 
 def test_rows_are_drawn_in_proportion_to_their_weights():
     weights = np.tile(np.float32([0, 1, 3, 0, 6]), 10_000) / 100_000
-    shares = np.bincount(np.asarray(jax.jit(draw_rows)(weights, jax.random.key(0))) % 5, minlength=5) / 50_000
+    drawn = jax.jit(draw_rows, static_argnums=2)(weights, jax.random.key(0), default_plan())
+    shares = np.bincount(np.asarray(drawn) % 5, minlength=5) / 50_000
     np.testing.assert_allclose(shares, [0, 0.1, 0.3, 0, 0.6], atol=0.01)
     assert shares[0] == shares[3] == 0
 

@@ -97,7 +97,7 @@ def test_load_pickle_finds_moved_classes_and_refuses_to_round(path):
         storage.load_pickle(SAVED / "pickles" / "x64.pickle")
 
 
-@pytest.mark.parametrize("name", ["frame", "logit_mlp", "batch", "cascade"])
+@pytest.mark.parametrize("name", ["frame", "logit_mlp", "batch", "cascade", "classifier", "regressor"])
 def test_a_pickle_names_one_function_of_ours_and_nothing_of_jax(name):
     named = set()
 

@@ -27,6 +27,7 @@ from jaxboost.sklearn.translate import leaf_weight_of, learner_of, sampler_of
 from jaxboost.sklearn.validation import hold_out, metric_of
 from jaxboost.state import has_few_votes
 from jaxboost.status import Status, require, require_count
+from jaxboost.storage import pickles
 
 _NESTED = "estimator__"
 
@@ -247,6 +248,9 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         if not isinstance(self._model.learner, Tree):
             raise AttributeError("Unable to compute feature importances, since the weak learner is no tree.")
         return np.array(self._model.feature_importances(), float)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return pickles.reduce(self, protocol)
 
     def __len__(self) -> int:
         return self.n_estimators_

@@ -184,15 +184,15 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
 
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
         """`decision_function` after each round."""
-        yield from map(self._decision, self._staged_scores(X))
+        return (self._decision(stage) for stage in self._staged_scores(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """`predict` after each round."""
-        yield from map(self._labels, self._staged_scores(X))
+        return (self._labels(stage) for stage in self._staged_scores(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
         """`predict_proba` after each round."""
-        yield from map(self._probabilities, self._staged_scores(X))
+        return (self._probabilities(stage) for stage in self._staged_scores(X))
 
     def _scores(self, X: Any) -> np.ndarray:
         return self._model_scores(X) / self._divisors[-1]

@@ -99,7 +99,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """`predict` after each round."""
         stages = np.asarray(self._model.staged_predict(self._read(X)))
-        yield from map(self._decode, stages[: self.n_estimators_])
+        return (self._decode(stage) for stage in stages[: self.n_estimators_])
 
 
 def _origin_and_unit(y: np.ndarray) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxboost.compiled import require_unforked
 from jaxboost.pytree import PyTree, static
 from jaxboost.search.plan import default_device
 from jaxboost.status import require, require_count
@@ -113,6 +114,7 @@ class Cascade(PyTree):
             raise ValueError(f"min_size {min_size} is larger than max_size {max_size}.")
         if len(self) == 0:
             raise ValueError("This cascade has no stages, so it would accept every window.")
+        require_unforked()
         single = is_one_image(images)
         greys = [grey_image(images, "image")] if single else grey_images(images, "images")
         search = detect.Search(self.window, float(scale_factor), smallest, largest)
@@ -122,6 +124,7 @@ class Cascade(PyTree):
 
     def accepts(self, patches: Any) -> np.ndarray:
         """Whether each of `[patches, height, width]`, the size of the window, is a hit."""
+        require_unforked()
         patches = grey_patches(patches, "patches", self.window)
         count = scan.STRIP * (_PATCH_PIXELS_AT_ONCE // math.prod(self.window) // scan.STRIP)
         verdicts = np.zeros(len(patches), bool)

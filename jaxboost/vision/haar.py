@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.compiled import jit
+from jaxboost.compiled import jit, require_unforked
 from jaxboost.pytree import PyTree, is_traced, static
 from jaxboost.search.memory import require_memory
 from jaxboost.sources import Source
@@ -211,6 +211,7 @@ def _spans(length: int, cells: int, stride: int) -> np.ndarray:
 
 def as_key(key: Array | int | None) -> Array:
     """A JAX key from a key, a seed or nothing."""
+    require_unforked()
     return jax.random.key(key or 0) if key is None or isinstance(key, int | np.integer) else key
 
 
