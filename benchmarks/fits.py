@@ -1,10 +1,12 @@
 """One library's fit of one workload: its times, its peak memory and its accuracy."""
 
 import dataclasses
-import importlib.metadata
+import importlib
+import multiprocessing
 import os
 import re
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
@@ -24,6 +26,7 @@ class Result:
     extrapolated: bool
     memory: int
     accuracy: float
+    version: str
 
 
 def accelerated():
@@ -31,10 +34,16 @@ def accelerated():
 
 
 def describe_machine():
-    names = ("jax", "scikit-learn", "lightgbm", "xgboost", "xgboost-cpu")
-    found = {d.name: d.version for d in importlib.metadata.distributions() if d.name in names}
-    versions = ", ".join(f"{name} {found[name]}" for name in names if name in found)
-    return f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores; {versions}.", accelerated()
+    """The machine's name, JAX's version, and whether JAX found an accelerator."""
+    name = jax.devices()[0].device_kind
+    if not accelerated() and (model := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())):
+        name = model[1]
+    return f"{name}, {os.cpu_count()} cores", jax.__version__, accelerated()
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def timed(function, repeats=1):
@@ -72,7 +81,9 @@ def jaxboost(X, y, work):
     jb.fit(np.arange(4.0)[:, None], [0, 1, 0, 1], 1)  # starts JAX's compiler and runtime
     return (
         lambda: jb.prepare(X, max_bins=work.max_bins),
-        lambda data, rounds: jb.fit(X if data is None else data, y, rounds, learner=learner, progress=False),
+        lambda data, rounds: jb.fit(
+            X if data is None else data, y, rounds, rule=work.rule, learner=learner, progress=False
+        ),
         lambda model, X: model.predict(X),
     )
 
@@ -146,7 +157,10 @@ def measure(name, library, budget):
         compilation, each, trees, memory = 0.0, each / at_once, rounds * at_once, peak()
     accuracy = float((np.asarray(predict(model, X_test)) == y_test).mean())
     whole = preparation + each * work.rounds
-    return Result(preparation, compilation, each, whole, trees, trees < work.rounds, memory, accuracy)
+    version = importlib.import_module(library).__version__
+    return Result(
+        preparation, compilation, each, whole, trees, trees < work.rounds, memory, accuracy, version
+    )
 
 
 def _steady(function):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+import jaxboost as jb
+
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 
 
@@ -19,6 +21,7 @@ class Workload:
     rounds: int = 200
     max_bins: int | None = None
     min_leaf_rows: int = 1
+    rule: jb.Rule | None = None
     accelerator_only: bool = False
 
 
@@ -96,6 +99,8 @@ WORKLOADS = {
     "ten-classes": Workload(functools.partial(spheres, 8192, 512, classes=10)),
     "fashion-3": Workload(fashion, depth=3),
     "letter-16": Workload(functools.partial(tabular, "letter"), depth=16, rounds=100, min_leaf_rows=2),
+    "deep-10": Workload(functools.partial(spheres, 20_000, 20), depth=10, rounds=100),
+    "logit-3": Workload(functools.partial(spheres, 8192, 1024), depth=3, rule=jb.Logit()),
     "noise": Workload(functools.partial(spheres, 8192, 1024, noise=True)),
     "by-class": Workload(functools.partial(spheres, 8192, 1024, by_class=True)),
     **{
