@@ -84,9 +84,9 @@ def test_a_source_shares_nothing_with_the_caller(rng):
 
 
 def test_too_many_patches_are_refused_before_they_are_integrated(monkeypatch):
-    monkeypatch.setattr("jaxboost.search.memory.memory_size", lambda: 10**6)
-    with pytest.raises(MemoryError, match="5,000 patches"):
-        vision.haar_bank((6, 9)).on(np.zeros((5000, 6, 9), np.uint8))
+    monkeypatch.setattr("jaxboost.search.memory.memory_size", lambda: 10**8)
+    with pytest.raises(MemoryError, match="500,000 patches"):
+        vision.haar_bank((6, 9)).on(np.zeros((500_000, 6, 9), np.uint8))
 
 
 @pytest.mark.parametrize("x64", [False, True])
