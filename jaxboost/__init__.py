@@ -1,20 +1,20 @@
 """AdaBoost as a JAX array library."""
 
-from jaxboost.boost import init, step
-from jaxboost.fitting import fit
-from jaxboost.folds import cross_validate
+from jaxboost._boost.cross_validation import cross_validate
+from jaxboost._boost.fit import fit
+from jaxboost._boost.round import init, step
+from jaxboost._boost.state import State
+from jaxboost._core.pytree import static
+from jaxboost._core.status import Status
+from jaxboost._core.task import Task
+from jaxboost._model.model import Model
+from jaxboost._model.records import History, Info
+from jaxboost._search.data import Data
+from jaxboost._search.prepare import prepare
 from jaxboost.learners import MLP, Learner, LinearSVM, Logistic, NaiveBayes, Nodes, Tree
-from jaxboost.model import Model
-from jaxboost.pytree import static
-from jaxboost.records import History, Info
 from jaxboost.rules import MH, R2, Discrete, Gentle, Logit, Mada, Real, Rule
-from jaxboost.sampling import Bootstrap, Sampler, Subsample, Undersample
-from jaxboost.search.data import Data
-from jaxboost.search.prepare import prepare
-from jaxboost.state import State
-from jaxboost.status import Status
+from jaxboost.samplers import Bootstrap, Sampler, Subsample, Undersample
 from jaxboost.storage import load, save
-from jaxboost.task import Task
 
 __version__ = "0.1.0"
 

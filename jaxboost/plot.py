@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxboost import extras
+from jaxboost._core import extras
+from jaxboost._core.status import require, require_count
+from jaxboost._inputs.schema import Schema
+from jaxboost._model.model import Model
 from jaxboost.explain import feature_importances
 from jaxboost.explain.trees import (
     HostTree,
@@ -19,10 +22,7 @@ from jaxboost.explain.trees import (
     require_sum,
     require_trees,
 )
-from jaxboost.inputs.schema import Schema
-from jaxboost.model import Model
 from jaxboost.rules import Discrete, Logit
-from jaxboost.status import require, require_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.compiled import jit
-from jaxboost.pytree import PyTree, array_module, is_traced, static
+from jaxboost._backend.compiled import jit
+from jaxboost._core.pytree import PyTree, array_module, is_traced, static
 
 ALIGNMENT = 64
 """JAX's CPU back end uses a NumPy array in place if its address is a multiple of this."""

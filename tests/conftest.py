@@ -7,6 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+# For the programs that tests start, which share the tests' samples.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.getenv("PYTHONPATH"), str(Path(__file__).parent)])
+)
+
 
 @pytest.fixture(scope="session")
 def dataset():

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from saved import samples
+from saved import specimens
 from saved.samples import X, sample
 
 import jaxboost as jb
@@ -13,7 +13,7 @@ from jaxboost import plot, vision
 Figure = pytest.importorskip("matplotlib.figure").Figure
 pd = pytest.importorskip("pandas")
 
-Y = 2 * samples.two - 1
+Y = 2 * specimens.two - 1
 NAMES = [r"$\notacommand{$", "_cost in $ or US$"]
 
 

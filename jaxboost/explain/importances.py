@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost.ensemble import Ensemble
+from jaxboost._model.ensemble import Ensemble
 from jaxboost.explain.trees import require_trees
 
 if TYPE_CHECKING:
-    from jaxboost.model import Model
+    from jaxboost._model.model import Model
 
 
 def feature_importances(model: Model) -> Array:

@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.ensemble import Ensemble
+from jaxboost._backend.compiled import eagerly
+from jaxboost._core.pytree import is_traced
+from jaxboost._core.status import require
+from jaxboost._model.ensemble import Ensemble
+from jaxboost._model.records import on_host
 from jaxboost.explain import treeshap
 from jaxboost.explain.trees import node_scores, require_sum, require_trees
 from jaxboost.learners import Nodes
-from jaxboost.pytree import eagerly, is_traced
-from jaxboost.records import on_host
 from jaxboost.sources import Source
-from jaxboost.status import require
 
 if TYPE_CHECKING:
-    from jaxboost.model import Model
+    from jaxboost._model.model import Model
 
 
 def contributions(model: Model, X: Any) -> Array:

@@ -11,6 +11,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxboost._core.pytree import is_traced
+from jaxboost._core.status import Status, is_usable, require_count
+from jaxboost._core.targets import Labels
+from jaxboost._inputs.columns import TIMES_OF_DAY
+from jaxboost._inputs.schema import Schema
 from jaxboost.explain.trees import (
     HostTree,
     category_levels,
@@ -20,14 +25,9 @@ from jaxboost.explain.trees import (
     require_one,
     require_trees,
 )
-from jaxboost.inputs.columns import TIMES_OF_DAY
-from jaxboost.inputs.labels import Labels
-from jaxboost.inputs.schema import Schema
-from jaxboost.pytree import is_traced
-from jaxboost.status import Status, is_usable, require_count
 
 if TYPE_CHECKING:
-    from jaxboost.model import Model
+    from jaxboost._model.model import Model
 
 
 def describe(model: Model, rounds: int | None = None) -> str:

@@ -9,16 +9,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost.ensemble import Ensemble
-from jaxboost.inputs.conversions import Categories, Shift
-from jaxboost.inputs.schema import Schema
+from jaxboost._backend.compiled import eagerly
+from jaxboost._core.pytree import is_traced
+from jaxboost._core.status import require
+from jaxboost._inputs.conversions import Categories, Shift
+from jaxboost._inputs.schema import Schema
+from jaxboost._model.ensemble import Ensemble
+from jaxboost._model.records import on_host, take_rounds
 from jaxboost.learners import Nodes, Tree
-from jaxboost.pytree import eagerly, is_traced
-from jaxboost.records import on_host, take_rounds
-from jaxboost.status import require
 
 if TYPE_CHECKING:
-    from jaxboost.model import Model
+    from jaxboost._model.model import Model
 
 
 class HostTree(NamedTuple):

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxboost import extras
-from jaxboost.compiled import jit
+from jaxboost._backend.compiled import jit
+from jaxboost._core import extras
 from jaxboost.explain.trees import HostTree, host_trees
 from jaxboost.learners import Nodes
 from jaxboost.sources import Source
 
 if TYPE_CHECKING:
-    from jaxboost.model import Model
+    from jaxboost._model.model import Model
 
 _CELLS_AT_ONCE = 2**22
 _LEAF = -1

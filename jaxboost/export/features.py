@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxboost._core.status import require
+from jaxboost._inputs.conversions import Categories, Shift
+from jaxboost._inputs.schema import Schema
+from jaxboost._inputs.tables import present_range
 from jaxboost.explain.trees import HostTree, category_levels
 from jaxboost.export.graph import ML, Graph
-from jaxboost.inputs.conversions import Categories, Shift
-from jaxboost.inputs.schema import Schema
-from jaxboost.inputs.tables import present_range
-from jaxboost.status import require
 
 _LARGEST_EXACT_INTEGER = 2**53
 

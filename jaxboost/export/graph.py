@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost import extras
+from jaxboost._core import extras
 
 # The oldest in which LabelEncoder takes doubles. A later ML set deprecates TreeEnsembleRegressor.
 ML = "ai.onnx.ml"

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxboost._core.status import require
+from jaxboost._core.targets import Labels
+from jaxboost._model.model import Model
+from jaxboost._model.records import on_host
 from jaxboost.explain.trees import HostTree, host_trees, require_one, require_sum, require_trees
 from jaxboost.export.features import Splits, read_features, text_columns
 from jaxboost.export.graph import ML, Graph
-from jaxboost.inputs.labels import Labels
-from jaxboost.model import Model
-from jaxboost.records import on_host
-from jaxboost.status import require
 
 
 def to_onnx(model: Any) -> Any:

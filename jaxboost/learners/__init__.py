@@ -4,7 +4,7 @@ from jaxboost.learners.base import Learner
 from jaxboost.learners.bayes import NaiveBayes
 from jaxboost.learners.linear import LinearSVM, Logistic
 from jaxboost.learners.mlp import MLP
-from jaxboost.learners.nodes import Nodes
-from jaxboost.learners.tree import Tree
+from jaxboost.learners.tree.learner import Tree
+from jaxboost.learners.tree.nodes import Nodes
 
 __all__ = ["MLP", "Learner", "LinearSVM", "Logistic", "NaiveBayes", "Nodes", "Tree"]

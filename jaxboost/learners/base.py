@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost.sampling import draw_rows
-from jaxboost.search.data import Data
-from jaxboost.search.prepare import without_index
-from jaxboost.settings import Settings
+from jaxboost._core.settings import Settings
+from jaxboost._core.task import Task, Vote
+from jaxboost._search.data import Data
+from jaxboost._search.prepare import without_index
+from jaxboost.samplers import draw_rows
 from jaxboost.sources import Source
-from jaxboost.task import Task, Vote
 
 
 class Learner(Settings):
@@ -56,7 +56,7 @@ class Learner(Settings):
             if self.takes_weights:
                 return self.fit(X, task.replace(y=y, weights=weights), key)
             draw_key, key = jax.random.split(key)
-            rows, even = draw_rows(weights, draw_key, data.plan), jnp.full_like(weights, 1 / len(weights))
+            rows, even = draw_rows(weights, draw_key, data.tuning), jnp.full_like(weights, 1 / len(weights))
             return self.fit(X[rows], task.replace(y=y[rows], weights=even, sample_weights=even), key)
 
         if task.y.ndim == 1:

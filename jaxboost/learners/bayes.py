@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxboost._core.pytree import PyTree
+from jaxboost._core.settings import positive
+from jaxboost._core.task import Task
 from jaxboost.learners.scaling import NumericLearner, Scaling, matmul
-from jaxboost.pytree import PyTree
-from jaxboost.settings import positive
-from jaxboost.task import Task
 
 
 class Gaussians(PyTree):

@@ -1,9 +1,9 @@
 """A small neural network as a weak learner."""
 
+from jaxboost._core.pytree import static
+from jaxboost._core.settings import positive
+from jaxboost._core.status import require_count
 from jaxboost.learners.network import NetworkLearner
-from jaxboost.pytree import static
-from jaxboost.settings import positive
-from jaxboost.status import require_count
 
 
 class MLP(NetworkLearner):

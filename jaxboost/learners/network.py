@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._core.pytree import PyTree, static
+from jaxboost._core.settings import positive
+from jaxboost._core.status import require_count
+from jaxboost._core.task import Task
 from jaxboost.learners.scaling import NumericLearner, Scaling, matmul
-from jaxboost.pytree import PyTree, static
-from jaxboost.settings import positive
-from jaxboost.status import require_count
-from jaxboost.task import Task
 
 Layers = tuple[tuple[Array, Array], ...]
 

@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._core.pytree import PyTree
+from jaxboost._search.data import Data
 from jaxboost.learners.base import Learner
-from jaxboost.pytree import PyTree
-from jaxboost.search.data import Data
 
 
 class Scaling(PyTree):

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.inputs.labels import Kind, Labels, Truth, first_highest
-from jaxboost.pytree import PyTree
+from jaxboost._backend.sums import steady_sum
+from jaxboost._core.pytree import PyTree
+from jaxboost._core.settings import Settings, positive
+from jaxboost._core.targets import Kind, Labels, Targets, first_highest
+from jaxboost._core.task import Task
 from jaxboost.rules.links import one_vs_rest_logits
-from jaxboost.search.sums import steady_sum
-from jaxboost.settings import Settings, positive
-from jaxboost.task import Task
 
 NEGLIGIBLE = 1e-6
 """An edge, vote or difference in probability that rounding alone could cause."""
@@ -20,7 +20,7 @@ _MAX_EXPONENT = 85.0
 _LEAST_SHARE = 1e-36
 
 
-class Tally(PyTree):
+class RuleState(PyTree):
     """The ensemble so far, on the training rows."""
 
     scores: Array  # the sum of alpha * votes
@@ -29,13 +29,13 @@ class Tally(PyTree):
 
 
 class Distribution(PyTree):
-    """The weights that a tally calls for."""
+    """The weights that a rule_state calls for."""
 
     weights: Array  # shaped like the margins, summing to 1
     log_total: Array  # the logarithm of their sum before it was made 1
 
 
-class Verdict(PyTree):
+class Step(PyTree):
     """A rule's judgement of one weak hypothesis."""
 
     alpha: Array
@@ -64,42 +64,46 @@ class Rule(Settings):
         """Votes, in the shape of scores, from a learner's estimates and the weight behind them."""
         raise NotImplementedError
 
-    def task(self, tally: Tally, weights: Array, truth: Truth) -> Task:
+    def task(self, rule_state: RuleState, weights: Array, targets: Targets) -> Task:
         """The problem for the next weak learner."""
         if weights.ndim == 2:
-            return Task((truth.signs > 0).astype(jnp.int32), weights, truth.weights, 2, self.criterion)
-        return Task(truth.y, weights, truth.weights, truth.labels.outputs, self.criterion)
+            return Task((targets.signs > 0).astype(jnp.int32), weights, targets.weights, 2, self.criterion)
+        return Task(targets.y, weights, targets.weights, targets.labels.outputs, self.criterion)
 
-    def losses(self, votes: Array, truth: Truth) -> Array:
+    def losses(self, votes: Array, targets: Targets) -> Array:
         """How wrong each vote is, from 0 to 1, in the shape of the margins."""
-        if self._by_class(truth):
-            return ((votes > 0) != (truth.signs > 0)).astype(float)
-        return (truth.labels.decide(votes) != truth.y).astype(float)
+        if self._by_class(targets):
+            return ((votes > 0) != (targets.signs > 0)).astype(float)
+        return (targets.labels.decide(votes) != targets.y).astype(float)
 
-    def weigh(self, votes: Array, tally: Tally, distribution: Distribution, truth: Truth) -> Verdict:
+    def weigh(
+        self, votes: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
+    ) -> Step:
         """Judge a hypothesis by its votes on all training rows."""
-        error = (distribution.weights * self.losses(votes, truth)).sum()
+        error = (distribution.weights * self.losses(votes, targets)).sum()
         alpha = jnp.asarray(self.learning_rate, float)
         # A sure learner need not outvote the others at once, so go on until the ensemble is right too.
-        perfect = (error == 0) & (truth.error(tally.scores + alpha * votes) == 0)
+        perfect = (error == 0) & (targets.error(rule_state.scores + alpha * votes) == 0)
         useless = (distribution.weights * _magnitude(votes, distribution.weights)).sum() < NEGLIGIBLE
-        return Verdict(jnp.where(useless & ~perfect, 0, alpha), error, perfect, useless)
+        return Step(jnp.where(useless & ~perfect, 0, alpha), error, perfect, useless)
 
-    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
+    def margins(
+        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
+    ) -> Array:
         """The margins after a round that brought the ensemble to `scores`."""
-        return truth.signs * scores
+        return targets.signs * scores
 
     def log_weights(self, margins: Array) -> Array:
         """The logarithm of the factor on each sample weight."""
         return -margins
 
-    def log_bound(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
+    def log_bound(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
         """The logarithm of the bound on the training error: the product of the weight normalisers."""
         return distribution.log_total
 
-    def log_loss(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
+    def log_loss(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
         """The logarithm of the loss that the rule lowers. If it soars, the fit has diverged."""
-        return self.log_bound(tally, distribution, truth)
+        return self.log_bound(rule_state, distribution, targets)
 
     def logit_scale(self, labels: Labels) -> Array | float:
         """The `c` for which `c * scores` are the logits, unless the rule is one-vs-rest."""
@@ -115,29 +119,35 @@ class Rule(Settings):
             return one_vs_rest_logits(labels.by_class(scores))
         return labels.by_class(self.logit_scale(labels) * scores)
 
-    def start(self, truth: Truth) -> Tally:
-        """The tally of an empty ensemble."""
-        scores = jnp.zeros((len(truth.y), *truth.labels.score_shape), float)
-        margins = scores if self._by_class(truth) else jnp.zeros(len(scores), float)
-        return self.update(Tally(scores, margins, jnp.zeros((), float)), jnp.zeros((), float), scores, truth)
+    def start(self, targets: Targets) -> RuleState:
+        """The rule_state of an empty ensemble."""
+        scores = jnp.zeros((len(targets.y), *targets.labels.score_shape), float)
+        margins = scores if self._by_class(targets) else jnp.zeros(len(scores), float)
+        return self.update(
+            RuleState(scores, margins, jnp.zeros((), float)), jnp.zeros((), float), scores, targets
+        )
 
-    def update(self, tally: Tally, alpha: Array, votes: Array, truth: Truth) -> Tally:
+    def update(self, rule_state: RuleState, alpha: Array, votes: Array, targets: Targets) -> RuleState:
         """Add one hypothesis to the ensemble."""
-        scores = tally.scores + alpha * votes
-        return Tally(scores, self.margins(tally, alpha, votes, scores, truth), tally.alpha_sum + alpha)
+        scores = rule_state.scores + alpha * votes
+        return RuleState(
+            scores, self.margins(rule_state, alpha, votes, scores, targets), rule_state.alpha_sum + alpha
+        )
 
-    def distribution(self, tally: Tally, truth: Truth) -> Distribution:
+    def distribution(self, rule_state: RuleState, targets: Targets) -> Distribution:
         """Weights come afresh from the margins in each round, so a row that underflowed can return."""
-        terms, log_unit, counted = scaled_weights(self.log_weights(tally.margins), truth)
+        terms, log_unit, counted = scaled_weights(self.log_weights(rule_state.margins), targets)
         total = jnp.maximum(steady_sum(terms), _LEAST_SHARE)  # so a resumed fit has the bits of a long one
         # A weight of exactly zero would mean that the row is absent.
         return Distribution(terms / total + jnp.where(counted, _LEAST_SHARE, 0), jnp.log(total) + log_unit)
 
-    def _by_class(self, truth: Truth) -> bool:
-        return self.per_class and not truth.labels.binary
+    def _by_class(self, targets: Targets) -> bool:
+        return self.per_class and not targets.labels.binary
 
 
-def scaled_weights(exponents: Array, truth: Truth, among: Array | bool = True) -> tuple[Array, Array, Array]:
+def scaled_weights(
+    exponents: Array, targets: Targets, among: Array | bool = True
+) -> tuple[Array, Array, Array]:
     """`sample weight * exp(exponents)`, in units of the largest `among` some rows, so none overflows.
 
     The sample weights multiply rather than join the exponents, so they have a gradient at zero.
@@ -145,10 +155,10 @@ def scaled_weights(exponents: Array, truth: Truth, among: Array | bool = True) -
     Returns:
         The terms, the logarithm of their unit (-inf if there are none), and which are truly above zero.
     """
-    weights, log_weights = truth.weights, truth.log_weights
+    weights, log_weights = targets.weights, targets.log_weights
     if exponents.ndim == 2:
-        weights = weights[:, None] * truth.labels.present[None]
-        log_weights, exponents = log_weights[:, None], exponents - jnp.log(truth.labels.present.sum())
+        weights = weights[:, None] * targets.labels.present[None]
+        log_weights, exponents = log_weights[:, None], exponents - jnp.log(targets.labels.present.sum())
     counted = (weights > 0) & among
     log_unit = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
     exponents = jnp.minimum(exponents - jnp.where(log_unit > -jnp.inf, log_unit, 0), _MAX_EXPONENT)

@@ -3,8 +3,16 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost.inputs.labels import Labels, Truth
-from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, Tally, Verdict, heaviest_class, scaled_weights
+from jaxboost._core.targets import Labels, Targets
+from jaxboost.rules.base import (
+    NEGLIGIBLE,
+    Distribution,
+    Rule,
+    RuleState,
+    Step,
+    heaviest_class,
+    scaled_weights,
+)
 
 
 class Discrete(Rule):
@@ -25,24 +33,30 @@ class Discrete(Rule):
             votes if labels.binary else votes * jnp.broadcast_to(labels.present, votes.shape)
         )
 
-    def losses(self, votes: Array, truth: Truth) -> Array:
-        return (truth.own(votes) <= 0).astype(float)
+    def losses(self, votes: Array, targets: Targets) -> Array:
+        return (targets.own(votes) <= 0).astype(float)
 
-    def weigh(self, votes: Array, tally: Tally, distribution: Distribution, truth: Truth) -> Verdict:
-        error, log_odds, perfect = error_and_odds(self, self.losses(votes, truth), tally, distribution, truth)
-        count = truth.labels.count
+    def weigh(
+        self, votes: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
+    ) -> Step:
+        error, log_odds, perfect = error_and_odds(
+            self, self.losses(votes, targets), rule_state, distribution, targets
+        )
+        count = targets.labels.count
         useless = error >= 1 - 1 / count - NEGLIGIBLE
         alpha = jnp.where(useless, 0, self.learning_rate / 2 * (log_odds + jnp.log(count - 1)))
         # A perfect hypothesis decides the vote if it outweighs all the others together.
-        alpha = jnp.where(perfect, tally.alpha_sum * (1 + NEGLIGIBLE) + 0.5, alpha)
-        return Verdict(alpha, error, perfect, useless)
+        alpha = jnp.where(perfect, rule_state.alpha_sum * (1 + NEGLIGIBLE) + 0.5, alpha)
+        return Step(alpha, error, perfect, useless)
 
-    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
-        return before.margins + alpha * (1 - 2 * self.losses(votes, truth))
+    def margins(
+        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
+    ) -> Array:
+        return before.margins + alpha * (1 - 2 * self.losses(votes, targets))
 
-    def log_loss(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
+    def log_loss(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
         # With more than two classes the bound may grow, while this, SAMME's own loss, falls.
-        return distribution.log_total - tally.alpha_sum * (1 - 2 / truth.labels.count)
+        return distribution.log_total - rule_state.alpha_sum * (1 - 2 / targets.labels.count)
 
     def logit_scale(self, labels: Labels) -> Array:
         return 2 * (labels.count - 1) / labels.count
@@ -58,8 +72,10 @@ class Mada(Discrete):
     Domingo and Watanabe (2000), "MadaBoost: a modification of AdaBoost".
     """
 
-    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
-        return super().logit_scale(truth.labels) * truth.own(scores)
+    def margins(
+        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
+    ) -> Array:
+        return super().logit_scale(targets.labels) * targets.own(scores)
 
     def log_weights(self, margins: Array) -> Array:
         return jnp.minimum(-margins, 0)
@@ -69,13 +85,13 @@ class Mada(Discrete):
 
 
 def error_and_odds(
-    rule: Rule, losses: Array, tally: Tally, distribution: Distribution, truth: Truth
+    rule: Rule, losses: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
 ) -> tuple[Array, Array, Array]:
     """The weighted error `e`, `ln((1 - e) / e)`, and whether no row at all is wrong.
 
     The error can underflow to zero while rows are still wrong, so it is summed as a logarithm.
     """
-    terms, log_unit, _ = scaled_weights(rule.log_weights(tally.margins), truth, losses > 0)
+    terms, log_unit, _ = scaled_weights(rule.log_weights(rule_state.margins), targets, losses > 0)
     perfect = log_unit == -jnp.inf
     log_error = jnp.log(jnp.where(perfect, 1, (terms * losses).sum())) + log_unit - distribution.log_total
     log_error = jnp.minimum(jnp.where(perfect, -1, log_error), -NEGLIGIBLE)

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost.inputs.labels import Labels, Truth
-from jaxboost.rules.base import Distribution, Rule, Tally
-from jaxboost.settings import positive
-from jaxboost.task import Task
+from jaxboost._core.settings import positive
+from jaxboost._core.targets import Labels, Targets
+from jaxboost._core.task import Task
+from jaxboost.rules.base import Distribution, Rule, RuleState
 
 
 class Logit(Rule):
@@ -31,17 +31,19 @@ class Logit(Rule):
 
     per_class: ClassVar[bool] = True
 
-    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
+    def margins(
+        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
+    ) -> Array:
         """The log-odds that each answer, "this class" or "not this class", is given correctly."""
-        if truth.labels.binary:
-            return 2 * truth.signs * scores
-        scores = jnp.maximum(truth.labels.by_class(scores), jnp.finfo(scores.dtype).min / 4)
+        if targets.labels.binary:
+            return 2 * targets.signs * scores
+        scores = jnp.maximum(targets.labels.by_class(scores), jnp.finfo(scores.dtype).min / 4)
         # For the leading class, log(1 - p) must be summed from the others, or it rounds to -inf.
-        leads = jax.nn.one_hot(scores.argmax(1), truth.labels.outputs, dtype=bool)
+        leads = jax.nn.one_hot(scores.argmax(1), targets.labels.outputs, dtype=bool)
         log_total = jax.nn.logsumexp(scores, axis=1, keepdims=True)
         behind = jax.nn.logsumexp(scores, axis=1, keepdims=True, where=~leads)
         log_rest = log_total + jnp.log1p(-jnp.exp(jnp.where(leads, -1, scores - log_total)))
-        return truth.signs * (scores - jnp.where(leads, behind, log_rest))
+        return targets.signs * (scores - jnp.where(leads, behind, log_rest))
 
     def log_weights(self, margins: Array) -> Array:
         """`|y - p|` over the size of the clipped response."""
@@ -49,16 +51,18 @@ class Logit(Rule):
         log_size = jnp.minimum(jnp.maximum(-margins, 0) + tail, jnp.log(self.max_response))
         return -jnp.maximum(margins, 0) - tail - log_size
 
-    def task(self, tally: Tally, weights: Array, truth: Truth) -> Task:
-        size = 1 + jnp.exp(jnp.minimum(-tally.margins, jnp.log(self.max_response)))
-        return Task(truth.signs * jnp.minimum(size, self.max_response), weights, truth.weights, None)
+    def task(self, rule_state: RuleState, weights: Array, targets: Targets) -> Task:
+        size = 1 + jnp.exp(jnp.minimum(-rule_state.margins, jnp.log(self.max_response)))
+        return Task(targets.signs * jnp.minimum(size, self.max_response), weights, targets.weights, None)
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         return (labels.count - 1) / labels.count * (estimate if labels.binary else labels.centre(estimate))
 
-    def log_bound(self, tally: Tally, distribution: Distribution, truth: Truth) -> Array:
-        margins = tally.margins if truth.labels.binary else truth.own(tally.margins)
-        return jnp.log((truth.weights * jax.nn.softplus(-margins)).sum() / jnp.log(2) + jnp.finfo(float).tiny)
+    def log_bound(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
+        margins = rule_state.margins if targets.labels.binary else targets.own(rule_state.margins)
+        return jnp.log(
+            (targets.weights * jax.nn.softplus(-margins)).sum() / jnp.log(2) + jnp.finfo(float).tiny
+        )
 
     def is_one_vs_rest(self, labels: Labels) -> bool:
         return False

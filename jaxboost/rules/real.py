@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost.inputs.labels import Kind, Labels, Truth, first_highest
-from jaxboost.rules.base import Rule, Tally
-from jaxboost.settings import positive
+from jaxboost._core.settings import positive
+from jaxboost._core.targets import Kind, Labels, Targets, first_highest
+from jaxboost.rules.base import Rule, RuleState
 
 _LOG_LEAST_MEAN = math.log(1 / 20)
 
@@ -40,14 +40,16 @@ class Real(Rule):
         log_masses = jnp.log(estimate * weight[..., None] + self.smoothing)
         return labels.as_scores((labels.count - 1) * labels.centre(log_masses))
 
-    def margins(self, before: Tally, alpha: Array, votes: Array, scores: Array, truth: Truth) -> Array:
-        labels = truth.labels
+    def margins(
+        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
+    ) -> Array:
+        labels = targets.labels
         if labels.binary:
-            return truth.own(scores)
+            return targets.own(scores)
         ranked = labels.by_class(scores)
         leads = jax.nn.one_hot(first_highest(ranked), labels.outputs, dtype=bool)
         leaders = (ranked.max(1) + jnp.where(leads, -jnp.inf, ranked).max(1)) / (2 * (labels.count - 1))
-        return truth.own(scores) / (labels.count - 1) - jnp.maximum(leaders + _LOG_LEAST_MEAN, 0)
+        return targets.own(scores) / (labels.count - 1) - jnp.maximum(leaders + _LOG_LEAST_MEAN, 0)
 
     def logit_scale(self, labels: Labels) -> Array:
         return 1 / (labels.count - 1)

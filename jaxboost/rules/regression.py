@@ -6,11 +6,11 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost.inputs.labels import Kind, Labels, Truth
-from jaxboost.pytree import static
-from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, Tally, Verdict
+from jaxboost._core.pytree import static
+from jaxboost._core.targets import Kind, Labels, Targets
+from jaxboost._core.task import Task
+from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, RuleState, Step
 from jaxboost.rules.discrete import error_and_odds
-from jaxboost.task import Task
 
 _LOSSES: dict[str, Callable[[Array], Array]] = {
     "linear": lambda size: size,
@@ -43,30 +43,36 @@ class R2(Rule):
         if self.loss not in _LOSSES:
             raise ValueError(f"loss must be one of {list(_LOSSES)}; got {self.loss!r}.")
 
-    def task(self, tally: Tally, weights: Array, truth: Truth) -> Task:
-        return Task(truth.y, weights, truth.weights, None)
+    def task(self, rule_state: RuleState, weights: Array, targets: Targets) -> Task:
+        return Task(targets.y, weights, targets.weights, None)
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         return estimate
 
-    def losses(self, votes: Array, truth: Truth) -> Array:
-        size = jnp.abs(votes - truth.y)
+    def losses(self, votes: Array, targets: Targets) -> Array:
+        size = jnp.abs(votes - targets.y)
         # The mean of equal targets is not always exactly that target.
-        size = jnp.where(size > 8 * jnp.finfo(size.dtype).eps * jnp.abs(truth.y), size, 0)
-        largest = jnp.where(truth.weights > 0, size, 0).max()
+        size = jnp.where(size > 8 * jnp.finfo(size.dtype).eps * jnp.abs(targets.y), size, 0)
+        largest = jnp.where(targets.weights > 0, size, 0).max()
         share = size / jnp.where(largest > 0, largest, 1)
         return _LOSSES[self.loss](jnp.where(share > 1, 1, share))
 
-    def weigh(self, votes: Array, tally: Tally, distribution: Distribution, truth: Truth) -> Verdict:
-        error, log_odds, perfect = error_and_odds(self, self.losses(votes, truth), tally, distribution, truth)
+    def weigh(
+        self, votes: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
+    ) -> Step:
+        error, log_odds, perfect = error_and_odds(
+            self, self.losses(votes, targets), rule_state, distribution, targets
+        )
         useless = error >= 0.5
         # A poor first hypothesis is still a model. Its tiny alpha lets any later one overrule it.
-        alpha = jnp.where(useless, NEGLIGIBLE * (tally.alpha_sum == 0), self.learning_rate * log_odds)
-        alpha = jnp.where(perfect, tally.alpha_sum * (1 + NEGLIGIBLE) + 1, alpha)
-        return Verdict(alpha, error, perfect, useless)
+        alpha = jnp.where(useless, NEGLIGIBLE * (rule_state.alpha_sum == 0), self.learning_rate * log_odds)
+        alpha = jnp.where(perfect, rule_state.alpha_sum * (1 + NEGLIGIBLE) + 1, alpha)
+        return Step(alpha, error, perfect, useless)
 
-    def update(self, tally: Tally, alpha: Array, votes: Array, truth: Truth) -> Tally:
-        """A running median would need every hypothesis, so the tally holds the running mean."""
-        alpha_sum = tally.alpha_sum + alpha
-        scores = tally.scores + alpha / jnp.where(alpha_sum > 0, alpha_sum, 1) * (votes - tally.scores)
-        return Tally(scores, tally.margins + alpha * (1 - self.losses(votes, truth)), alpha_sum)
+    def update(self, rule_state: RuleState, alpha: Array, votes: Array, targets: Targets) -> RuleState:
+        """A running median would need every hypothesis, so the rule_state holds the running mean."""
+        alpha_sum = rule_state.alpha_sum + alpha
+        scores = rule_state.scores + alpha / jnp.where(alpha_sum > 0, alpha_sum, 1) * (
+            votes - rule_state.scores
+        )
+        return RuleState(scores, rule_state.margins + alpha * (1 - self.losses(votes, targets)), alpha_sum)

@@ -1,6 +1,6 @@
 """scikit-learn estimators. To move from `sklearn.ensemble`, change the import."""
 
-from jaxboost import extras
+from jaxboost._core import extras
 
 extras.require("sklearn", "sklearn")
 

@@ -12,21 +12,21 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
 
-from jaxboost.fitting import MAX_ROUNDS, fit
-from jaxboost.inputs.names import frame_names
-from jaxboost.inputs.schema import Encoded, infer
-from jaxboost.inputs.tables import as_table
+from jaxboost._boost.fit import MAX_ROUNDS, fit
+from jaxboost._core.status import Status, require, require_count
+from jaxboost._inputs.names import frame_names
+from jaxboost._inputs.schema import Encoded, infer
+from jaxboost._inputs.tables import as_table
+from jaxboost._model.model import Model
+from jaxboost._model.predictions import as_they_are
+from jaxboost._model.progress import has_few_votes
+from jaxboost._search.prepare import prepare
 from jaxboost.learners import Learner, Tree
-from jaxboost.model import Model
 from jaxboost.rules import Rule
-from jaxboost.scoring import as_they_are
-from jaxboost.search.prepare import prepare
 from jaxboost.sklearn.members import Members
 from jaxboost.sklearn.rows import Rows, merged
 from jaxboost.sklearn.translate import leaf_weight_of, learner_of, sampler_of
 from jaxboost.sklearn.validation import hold_out, metric_of
-from jaxboost.state import has_few_votes
-from jaxboost.status import Status, require, require_count
 from jaxboost.storage import pickles
 
 _NESTED = "estimator__"

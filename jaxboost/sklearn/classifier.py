@@ -10,15 +10,15 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 
-from jaxboost.compiled import jit
-from jaxboost.inputs.columns import is_missing, is_sparse
-from jaxboost.inputs.schema import Encoded
+from jaxboost._backend.compiled import jit
+from jaxboost._core.status import require
+from jaxboost._inputs.columns import is_missing, is_sparse
+from jaxboost._inputs.schema import Encoded
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
 from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
 from jaxboost.sklearn.translate import rate_of
-from jaxboost.status import require
 
 ALGORITHMS: dict[str, type[Rule]] = {
     "SAMME": Discrete,

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from jaxboost.compiled import jit
-from jaxboost.inputs.conversions import Shift
-from jaxboost.inputs.schema import Schema
+from jaxboost._backend.compiled import jit
+from jaxboost._inputs.conversions import Shift
+from jaxboost._inputs.schema import Schema
+from jaxboost._model.model import Model
+from jaxboost._model.records import take_rounds
 from jaxboost.learners import Nodes, Tree
-from jaxboost.model import Model
-from jaxboost.records import take_rounds
 from jaxboost.rules import R2, Logit
 
 Decode = Callable[[np.ndarray], np.ndarray]

@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from jaxboost.inputs.schema import Encoded
+from jaxboost._inputs.schema import Encoded
 from jaxboost.rules import R2, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_array
 
-from jaxboost.inputs.schema import Encoded
+from jaxboost._core.status import require
+from jaxboost._inputs.schema import Encoded
 from jaxboost.sources import Matrix
-from jaxboost.status import require
 
 MAX_MERGED_CELLS = 2**16
 

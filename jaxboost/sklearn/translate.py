@@ -11,10 +11,10 @@ from sklearn.tree import (
     ExtraTreeRegressor,
 )
 
+from jaxboost._core.status import require, require_count
 from jaxboost.learners import Learner, Tree
 from jaxboost.rules import R2, Logit, Rule
-from jaxboost.sampling import Bootstrap, Sampler
-from jaxboost.status import require, require_count
+from jaxboost.samplers import Bootstrap, Sampler
 
 _CRITERIA = {"gini": "gini", "entropy": "entropy", "log_loss": "entropy"}
 _SQUARED_ERRORS = {"squared_error": None, "friedman_mse": None}

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
-from jaxboost.model import Model
+from jaxboost._boost.stopping import HostMetric
+from jaxboost._core.status import require
+from jaxboost._model.model import Model
 from jaxboost.sklearn.rows import Rows, _is_matrix, _taken
-from jaxboost.status import require
-from jaxboost.stopping import HostMetric
 
 
 def hold_out(rows: Rows, fraction: Any, stratified: bool, seed: int) -> tuple[Rows, Rows]:

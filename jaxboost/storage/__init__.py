@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from jaxboost.status import require
+from jaxboost._core.status import require
 from jaxboost.storage import container, pickles, registry, values
 
 

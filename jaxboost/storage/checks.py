@@ -9,18 +9,18 @@ import jax
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from jaxboost.inputs.columns import TIME_KINDS
-from jaxboost.inputs.conversions import Categories, Shift
-from jaxboost.inputs.schema import Schema
+from jaxboost._core.status import Status, is_usable, require
+from jaxboost._inputs.columns import TIME_KINDS
+from jaxboost._inputs.conversions import Categories, Shift
+from jaxboost._inputs.schema import Schema
+from jaxboost._model.model import Model
+from jaxboost._model.records import History, on_host
 from jaxboost.learners import Learner, NaiveBayes, Nodes, Tree
 from jaxboost.learners.bayes import Gaussians
 from jaxboost.learners.network import Network, NetworkLearner
 from jaxboost.learners.scaling import Scaling
-from jaxboost.model import Model
-from jaxboost.records import History, on_host
 from jaxboost.rules import R2, Logit, Rule
-from jaxboost.sampling import Sampler
-from jaxboost.status import Status, is_usable, require
+from jaxboost.samplers import Sampler
 
 
 def check_model(model: Model) -> None:

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from jaxboost import storage
-from jaxboost.inputs.conversions import Categories, Shift
-from jaxboost.inputs.schema import Schema
-from jaxboost.model import Model, require_held
-from jaxboost.pytree import PyTree, is_traced, without_caches
-from jaxboost.settings import Settings
+from jaxboost._core.pytree import PyTree, is_traced, without_caches
+from jaxboost._core.settings import Settings
+from jaxboost._inputs.conversions import Categories, Shift
+from jaxboost._inputs.schema import Schema
+from jaxboost._model.model import Model, require_held
 from jaxboost.storage import registry
 
 

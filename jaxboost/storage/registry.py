@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxboost import extras
-from jaxboost.model import Model, require_held
-from jaxboost.pytree import is_traced
-from jaxboost.status import require
+from jaxboost._core import extras
+from jaxboost._core.pytree import is_traced
+from jaxboost._core.status import require
+from jaxboost._model.model import Model, require_held
 from jaxboost.storage.checks import check_model, is_tuple_of
 
 Fields = dict[str, Any]
@@ -130,7 +130,7 @@ class _Entry(NamedTuple):
 
 
 _WHOLES = {
-    "Model": _Entry("jaxboost.model", _model_fields, _build_model),
+    "Model": _Entry("jaxboost._model.model", _model_fields, _build_model),
     "Cascade": _Entry("jaxboost.vision.cascade", lambda it: _dataclass_fields(it._checked()), _build_cascade),
     **dict.fromkeys(
         ["AdaBoostClassifier", "AdaBoostRegressor"],
@@ -141,15 +141,15 @@ _CLASSES = {
     **_WHOLES,
     **dict.fromkeys(["Discrete", "Real", "Gentle", "Logit", "Mada", "MH", "R2"], _Entry("jaxboost.rules")),
     **dict.fromkeys(["Tree", "Logistic", "NaiveBayes", "LinearSVM", "MLP"], _Entry("jaxboost.learners")),
-    **dict.fromkeys(["Bootstrap", "Subsample", "Undersample"], _Entry("jaxboost.sampling")),
+    **dict.fromkeys(["Bootstrap", "Subsample", "Undersample"], _Entry("jaxboost.samplers")),
     "Nodes": _Entry("jaxboost.learners"),
     "Network": _Entry("jaxboost.learners.network"),
     "Gaussians": _Entry("jaxboost.learners.bayes"),
     "Scaling": _Entry("jaxboost.learners.scaling"),
-    "History": _Entry("jaxboost.records"),
-    "Labels": _Entry("jaxboost.inputs.labels"),
-    "Schema": _Entry("jaxboost.inputs.schema"),
-    **dict.fromkeys(["Categories", "Shift"], _Entry("jaxboost.inputs.conversions")),
+    "History": _Entry("jaxboost._model.records"),
+    "Labels": _Entry("jaxboost._inputs.labels"),
+    "Schema": _Entry("jaxboost._inputs.schema"),
+    **dict.fromkeys(["Categories", "Shift"], _Entry("jaxboost._inputs.conversions")),
     "RandomState": _Entry("numpy.random", _random_state_fields, _build_random_state),
     **dict.fromkeys(
         ["DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor"],

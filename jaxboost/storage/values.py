@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost.status import require
+from jaxboost._core.status import require
 from jaxboost.storage import registry
 
 MAX_NESTING = 32

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxboost.compiled import require_unforked
-from jaxboost.pytree import PyTree, static
-from jaxboost.search.plan import default_device
-from jaxboost.status import require, require_count
+from jaxboost._backend.compiled import require_unforked
+from jaxboost._backend.tuning import default_device
+from jaxboost._core.pytree import PyTree, static
+from jaxboost._core.status import require, require_count
 from jaxboost.vision import detect, integral, opencv, scan
 from jaxboost.vision.images import grey_image, grey_images, grey_patches, is_one_image
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.compiled import jit
+from jaxboost._backend.compiled import jit
 from jaxboost.vision import pyramid, scan
 from jaxboost.vision.grouping import group_boxes
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.compiled import jit, require_unforked
-from jaxboost.pytree import PyTree, is_traced, static
-from jaxboost.search.memory import require_memory
+from jaxboost._backend.compiled import jit, require_unforked
+from jaxboost._backend.memory import require_memory
+from jaxboost._core.pytree import PyTree, is_traced, static
+from jaxboost._core.status import require_count
 from jaxboost.sources import Source
-from jaxboost.status import require_count
 from jaxboost.vision.images import grey_patches
 from jaxboost.vision.integral import check_window, corner_terms, patch_pixels, upright_integral, window_scales
 

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.compiled import jit
-from jaxboost.search.plan import default_plan
+from jaxboost._backend.compiled import jit
+from jaxboost._backend.tuning import default_tuning
 
 CELL = 16
 # Pixels on a canvas. A CPU wants it in cache; an accelerator wants few launches, if there is work for them.
@@ -81,7 +81,7 @@ def pack(levels: Levels, window_height: int) -> list[Canvas]:
     used = int((tops + heights).max())
 
     overlap = -(-window_height // CELL)
-    areas = _CPU_AREAS if default_plan().serial else _ACCELERATOR_AREAS
+    areas = _CPU_AREAS if default_tuning().is_cpu else _ACCELERATOR_AREAS
     area = areas[0] if used * columns * CELL**2 <= 3 * areas[0] else areas[-1]
     advance = max(area // (columns * CELL**2), 8 * overlap)
     count = math.ceil(used / advance)

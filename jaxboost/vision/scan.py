@@ -15,10 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.compiled import jit
-from jaxboost.pytree import PyTree, static
-from jaxboost.search.plan import default_plan
-from jaxboost.threads import in_threads
+from jaxboost._backend.compiled import jit
+from jaxboost._backend.threads import in_threads
+from jaxboost._backend.tuning import default_tuning
+from jaxboost._core.pytree import PyTree, static
 from jaxboost.vision import integral
 from jaxboost.vision.pyramid import Canvas, round_up_to_power, window_starts
 
@@ -78,7 +78,7 @@ class Windows(NamedTuple):
 
 def lay_out(cascade: Cascade) -> Program:
     """Group and pad a cascade's trees for the default device."""
-    blocks, group = _CPU_BLOCKS if default_plan().serial else _ACCELERATOR_BLOCKS
+    blocks, group = _CPU_BLOCKS if default_tuning().is_cpu else _ACCELERATOR_BLOCKS
     sizes = np.array(cascade.stage_sizes, int)
     first_group = np.cumsum([0, *-(-sizes // group)])
     groups = round_up_to_power(max(first_group[-1], _MIN_TREES // group))
@@ -275,4 +275,4 @@ def to_bits(flags: Array) -> Array:
 def in_parallel(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`map` on threads. XLA runs the scan's small steps on one core, so canvases share the cores out."""
     # On an accelerator, a second thread does its host work while the first waits for the device.
-    return in_threads(task, items, len(items) if default_plan().serial else 2)
+    return in_threads(task, items, len(items) if default_tuning().is_cpu else 2)

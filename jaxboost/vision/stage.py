@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost.boost import init, step
+from jaxboost._boost.round import init, step
+from jaxboost._core.status import Status, require, require_count
+from jaxboost._search.prepare import prepare
 from jaxboost.learners import Nodes, Tree
 from jaxboost.rules import Rule
-from jaxboost.search.prepare import prepare
-from jaxboost.status import Status, require, require_count
 from jaxboost.vision.cascade import Cascade
 from jaxboost.vision.haar import HaarBank
 from jaxboost.vision.opencv import MAX_NODES
@@ -80,9 +80,9 @@ def train_stage(
     ):
         state, info = step(state, data)
         votes = info.alpha * recipe.rule.vote(
-            info.hypothesis.value, info.hypothesis.leaf_weight, state.truth.labels
+            info.hypothesis.value, info.hypothesis.leaf_weight, state.targets.labels
         )
-        nodes, votes, scores = jax.device_get((info.hypothesis, votes, state.tally.scores))
+        nodes, votes, scores = jax.device_get((info.hypothesis, votes, state.rule_state.scores))
         trees.append(_as_cascade(nodes, votes, recipe.bank))
         cut = _cut(scores[: len(patches)][objects], scores[: len(patches)][others], recipe.hit_rate)
         report(len(trees), cut)

@@ -13,11 +13,11 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxboost._backend.memory import require_memory
+from jaxboost._core.status import require, require_count
+from jaxboost._search.recipe import index_bytes
 from jaxboost.learners import Tree
 from jaxboost.rules import Gentle, Rule
-from jaxboost.search.memory import require_memory
-from jaxboost.search.recipe import index_bytes
-from jaxboost.status import require, require_count
 from jaxboost.vision import opencv
 from jaxboost.vision.cascade import Cascade
 from jaxboost.vision.haar import HaarBank, as_key, haar_bank, host_rng, source_bytes

@@ -84,7 +84,7 @@ def test_a_source_shares_nothing_with_the_caller(rng):
 
 
 def test_too_many_patches_are_refused_before_they_are_integrated(monkeypatch):
-    monkeypatch.setattr("jaxboost.search.memory.memory_size", lambda: 10**8)
+    monkeypatch.setattr("jaxboost._backend.memory.memory_size", lambda: 10**8)
     with pytest.raises(MemoryError, match="500,000 patches"):
         vision.haar_bank((6, 9)).on(np.zeros((500_000, 6, 9), np.uint8))
 

@@ -87,7 +87,7 @@ def test_the_tiled_fit_equals_a_fit_on_the_dense_matrix(job, rng):
 
 
 def test_a_job_too_large_for_memory_is_refused_with_its_size_and_the_cure(monkeypatch):
-    monkeypatch.setattr("jaxboost.search.memory.memory_size", lambda: 10**8)
+    monkeypatch.setattr("jaxboost._backend.memory.memory_size", lambda: 10**8)
     with pytest.raises(ValueError, match=r"0\.\d GB.*stride"):
         jb.prepare(vision.haar_bank(WINDOW).on(np.zeros((800, *WINDOW), np.uint8)))
 

@@ -1,0 +1,1 @@
+"""The round, its state, and its drivers: fit, cross-validation and monitoring."""

@@ -1,0 +1,109 @@
+"""Watching over a long concrete fit: its progress bar and its checkpoint file."""
+
+import dataclasses
+import hashlib
+import os
+import time
+import warnings
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxboost._boost.state import State
+from jaxboost._model.model import Model
+from jaxboost._model.records import Info
+from jaxboost._search.data import Data
+
+_QUIET_SECONDS = 1.0
+CHECKPOINT_SECONDS = 30.0
+
+
+class ProgressBar:
+    """A tqdm bar that appears only once a fit turns out to be long."""
+
+    def __init__(self, total: int, wanted: bool | None) -> None:
+        self._total, self._wanted = total, wanted
+        self._due = time.perf_counter() + (0 if wanted else _QUIET_SECONDS)
+        self._bar: Any = None
+
+    def show(self, done: int, latest: Info) -> None:
+        if self._wanted is False or time.perf_counter() < self._due:
+            return
+        if self._bar is None:
+            if done == self._total and not self._wanted:
+                return
+            from tqdm.auto import tqdm
+
+            # With disable=None, tqdm shows itself in a terminal or notebook, and not in a log.
+            disable = False if self._wanted else None
+            self._bar = tqdm(total=self._total, initial=done, unit="round", disable=disable)
+        counted = np.flatnonzero(latest.alpha)
+        if len(counted):
+            self._bar.set_postfix_str(f"train error {latest.train_error[counted[-1]]:.4f}", refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@dataclasses.dataclass
+class Checkpoint:
+    """A model file that also records which fit it belongs to."""
+
+    path: Path
+    fingerprint: str
+    saved_at: float
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], start: State, data: Data) -> "Checkpoint":
+        from jaxboost import storage
+
+        if jax.process_count() > 1:
+            raise ValueError("checkpoint= needs a single process. With several, use jb.save and resume=.")
+        storage.require_storable(start.learner, start.rule, start.sampler)
+        if not Path(path).parent.is_dir():
+            raise ValueError(f"checkpoint is in {Path(path).parent}, which is not a folder.")
+        settings = start.rule, start.learner, start.sampler
+        digest = hashlib.sha256(repr((jax.tree.map(lambda _: 0, settings), start.schema)).encode())
+        bins = getattr(data.numeric, "highest", None)
+        targets, resumed = start.targets, (start.rounds_used, start.rule_state.margins)
+        # A matrix gives the same bytes however it is divided into arrays.
+        for leaf in jax.tree.leaves(
+            (targets.y, targets.weights, targets.labels, start.key, settings, bins, resumed, data.source)
+        ):
+            digest.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
+        return cls(Path(path), digest.hexdigest(), time.perf_counter())
+
+    def load(self) -> Model | None:
+        """The model that an earlier call of the same fit saved, if there is one."""
+        from jaxboost import storage
+
+        if not self.path.exists():
+            return None
+        model, note = storage.load_with_note(self.path)
+        if note != self.fingerprint:
+            raise ValueError(
+                f"{self.path} is not a checkpoint of this fit: the data, weights, settings or resumed "
+                "model differ. It was left as it is. Choose another path, or delete it."
+            )
+        return model
+
+    def is_due(self) -> bool:
+        return time.perf_counter() - self.saved_at >= CHECKPOINT_SECONDS
+
+    def save(self, model: Model) -> None:
+        """Write the model, or warn: a fit is worth more than its checkpoint."""
+        from jaxboost import storage
+
+        try:
+            storage.save(model, self.path, note=self.fingerprint)
+        except (OSError, ValueError, MemoryError) as error:
+            message = f"The checkpoint {self.path} was not written, and the fit goes on without it: {error!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        self.saved_at = time.perf_counter()

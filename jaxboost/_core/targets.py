@@ -1,0 +1,149 @@
+"""What a model predicts, and the labelled rows that it is fitted to."""
+
+from typing import Any, Literal
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost._core.pytree import PyTree, static
+from jaxboost._core.status import Status, first_status, require
+
+Kind = Literal["classes", "multilabel", "regression"]
+
+
+LEAST_WEIGHT = 1e-30
+"""The least share of the weight that a row can have without being absent."""
+
+
+class Labels(PyTree):
+    """What a model predicts. Scores are `[rows]` for two classes or regression, else `[rows, outputs]`."""
+
+    classes: Array  # ascending; for multi-label data, the values that mean no and yes
+    present: Array  # [outputs]: whether each class had a row of positive weight
+    kind: Kind = static()
+    # False in files of format 1, where every rule's probabilities are a softmax of its scaled scores.
+    own_link: bool = static(default=False)
+
+    @property
+    def outputs(self) -> int:
+        return self.present.shape[-1]
+
+    @property
+    def binary(self) -> bool:
+        return self.kind == "classes" and self.outputs == 2
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        """The shape of one row's score."""
+        return () if self.binary or self.kind == "regression" else (self.outputs,)
+
+    @property
+    def count(self) -> Array:
+        """K of the papers: the number of classes that are present, and at least 2."""
+        return jnp.maximum(self.present.sum(), 2).astype(float)
+
+    def check_shape(self, y: Any) -> None:
+        """Raise unless `y` has one column for each label of multi-label data, and otherwise is 1-D."""
+        expected = (self.outputs,) if self.kind == "multilabel" else ()
+        require(
+            y.shape[1:] == expected, f"y has shape {y.shape}, but this model needs {(len(y), *expected)}."
+        )
+
+    def centre(self, by_class: Array) -> Array:
+        """Shift `[..., classes]` values to sum to zero over the present classes. The others get zero."""
+        present = jnp.broadcast_to(self.present, by_class.shape)
+        mean = jnp.where(present, by_class, 0).sum(-1, keepdims=True) / self.count
+        return jnp.where(present, by_class - mean, 0)
+
+    def as_scores(self, by_class: Array) -> Array:
+        """`[..., classes]` values that sum to zero, in the shape of scores."""
+        return by_class[..., 1] if self.binary else by_class
+
+    def by_class(self, scores: Array) -> Array:
+        """Scores as `[..., classes]`, with -inf for the classes that are absent."""
+        scores = jnp.stack([-scores, scores], axis=-1) if self.binary else scores
+        return jnp.where(jnp.broadcast_to(self.present, scores.shape), scores, -jnp.inf)
+
+    def decide(self, scores: Array) -> Array:
+        """The position in `classes` of each prediction. A tie goes to the first class."""
+        if self.kind == "multilabel":
+            return (scores > 0).astype(jnp.int32)
+        if self.binary:
+            return (((scores > 0) & self.present[1]) | ~self.present[0]).astype(jnp.int32)
+        return first_highest(self.by_class(scores))
+
+
+def first_highest(values: Array, slack: float = 0) -> Array:
+    """The first place on the last axis within `slack` of the highest. If any is NaN, one past the last.
+
+    On a CPU, these two passes in floating point are vectorised, which `argmax` is not.
+    """
+    places = lax.broadcasted_iota(jnp.float32, values.shape, values.ndim - 1)
+    tied = values >= values.max(-1, keepdims=True) - slack
+    return jnp.where(tied, places, values.shape[-1]).min(-1).astype(jnp.int32)
+
+
+class Targets(PyTree):
+    """Labelled rows."""
+
+    y: Array  # positions in `labels.classes`, or regression targets
+    weights: Array  # [rows], summing to 1; zero for a row that is absent
+    log_weights: Array  # their logarithms, with no gradient
+    labels: Labels
+
+    @classmethod
+    def of(cls, y: Array, weights: Array, labels: Labels) -> "Targets":
+        scaled = weights / lax.stop_gradient(weights.max())
+        scaled += jnp.where((weights > 0) & (scaled < LEAST_WEIGHT), LEAST_WEIGHT, 0)
+        scaled /= scaled.sum()
+        return cls(y, scaled, jnp.log(lax.stop_gradient(scaled)), labels)
+
+    @property
+    def signs(self) -> Array:
+        """+1 where a score should be positive and -1 where it should not, in the shape of scores."""
+        own = self.y == 1
+        if self.labels.kind == "classes" and not self.labels.binary:
+            own = self.y[:, None] == jnp.arange(self.labels.outputs)[None]
+        return jnp.where(own, 1.0, -1.0).astype(float)
+
+    def own(self, scores: Array) -> Array:
+        """Each row's score for its own class."""
+        if self.labels.binary:
+            return self.signs * scores
+        return jnp.take_along_axis(scores, self.y[:, None], axis=1, mode="clip")[:, 0]
+
+    def error(self, scores: Array) -> Array:
+        """The weighted share of wrong predictions, or 1 - R^2 for regression."""
+        if self.labels.kind != "regression":
+            wrong = (self.labels.decide(scores) != self.y).astype(float)
+            return (self.weights * (wrong if wrong.ndim == 1 else wrong.mean(1))).sum()
+        spread, residual = (
+            jnp.where(self.weights > 0, self.y - x, 0) for x in ((self.weights * self.y).sum(), scores)
+        )
+        unit = jnp.maximum(jnp.abs(spread).max(), jnp.abs(residual).max())  # squares could overflow
+        unit = lax.stop_gradient(jnp.where(unit > 0, unit, 1))
+        variance, squared = ((self.weights * (x / unit) ** 2).sum() for x in (spread, residual))
+        return jnp.where(variance > 0, squared / jnp.where(variance > 0, variance, 1), squared > 0)
+
+
+def encode(y: Array, weights: Array, classes: Array, kind: Kind) -> tuple[Targets, Array]:
+    """Rows as `Targets`, and the status that their values call for."""
+    if kind == "regression":
+        codes, present = y.astype(float), jnp.ones(1, bool)
+        known = jnp.isfinite(codes).all()
+    else:
+        method = "compare_all" if len(classes) <= 32 else "scan"
+        codes = jnp.searchsorted(
+            classes.astype(float if y.dtype == bool else classes.dtype), y, method=method
+        )
+        codes = jnp.minimum(codes, len(classes) - 1).astype(jnp.int32)
+        known = ((classes[codes] == y) & (y % 1 == 0)).all()
+        if kind == "multilabel":
+            present = jnp.ones(y.shape[1], bool)
+        else:
+            present = jnp.zeros(max(len(classes), 2), bool).at[codes].max(weights > 0)
+    weighable = ((weights >= 0) & jnp.isfinite(weights)).all() & (weights > 0).any()
+    status = first_status({Status.BAD_LABELS: ~known, Status.BAD_WEIGHTS: ~weighable})
+    # Harmless stand-ins keep NaN out of the search, and out of the other runs of a batch.
+    labels = Labels(classes, present, kind, own_link=True)
+    return Targets.of(jnp.where(known, codes, 0), jnp.where(weighable, weights, 1), labels), status

@@ -1,0 +1,43 @@
+"""What a fit in progress and a fitted model both tell about themselves."""
+
+from typing import Any
+
+from jax import Array
+
+from jaxboost._core.pytree import is_traced
+from jaxboost._core.status import Status
+from jaxboost.learners import Learner
+from jaxboost.rules.base import NEGLIGIBLE
+from jaxboost.samplers import Sampler
+
+
+def has_few_votes(alpha: Any, used: Any) -> Any:
+    """Whether fewer than a quarter of the `used` rounds got a vote, or none did.
+
+    Guessing would get one in half of them, so a long fit that has merely converged has more.
+    """
+    votes = (alpha > 0).sum()
+    return (4 * votes < used) | (votes == 0)
+
+
+class Progress:
+    """The properties that a state and a model share."""
+
+    status_code: Array
+    learner: Learner
+    sampler: Sampler | None
+
+    @property
+    def status(self) -> Any:
+        """Why the fit ended: a `Status`, or an array of their codes if it is traced or a batch."""
+        code = self.status_code
+        return code if is_traced(code) or code.ndim else Status(int(code))
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the rounds depend on the key."""
+        return self.sampler is not None or self.learner.is_random
+
+    def is_mostly_idle(self, alpha: Any, used: Any) -> Any:
+        """Whether a random fit has had almost no luck in its `used` rounds. More rounds may bring some."""
+        return (has_few_votes(alpha, used) | (alpha.sum() <= NEGLIGIBLE)) & self.is_random

@@ -1,0 +1,90 @@
+"""What each round leaves behind, and the handling of many rounds stacked on a leading axis."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxboost._core.pytree import PyTree, array_module, size_in_bytes
+
+T = TypeVar("T")
+
+_MAX_PADDING = 2**26  # bytes
+
+
+class History(PyTree):
+    """One number for each round. After a stop, `alpha` is 0 and the other records repeat.
+
+    Attributes:
+        error: the weak hypothesis's weighted error.
+        alpha: its weight in the ensemble.
+        train_error: the ensemble's error on the training rows, under the sample weights.
+            For regression, 1 - R^2 of the alpha-weighted mean of the hypotheses.
+        bound: the product of the weight normalisers. It bounds the training error for two classes, and
+            for more under `Discrete` and `Logit`. Under `MH` and `Gentle` it bounds the Hamming loss.
+        validation_error: the error, or 1 - R^2, on the validation data if there was any. It keeps
+            the rounds that were tried after the best one.
+        validation_loss: the curve that early stopping watched, for the same rounds. Lower is better,
+            so for `metric="auc"` it is 1 - AUC.
+    """
+
+    error: Array
+    alpha: Array
+    train_error: Array
+    bound: Array
+    validation_error: Array | None = None
+    validation_loss: Array | None = None
+
+
+class Info(PyTree):
+    """One round's record: the fields of `History`, and the weak hypothesis."""
+
+    error: Array
+    alpha: Array
+    train_error: Array
+    bound: Array
+    hypothesis: Any
+
+
+def on_host(tree: T) -> T:
+    """Concrete leaves as NumPy arrays, which can be cut and joined with nothing to compile."""
+    return jax.tree.map(array_module(tree).asarray, tree)
+
+
+def join(parts: Sequence[T]) -> T:
+    """Stacks of rounds, one after another. Trees with fewer nodes are padded with unused ones."""
+    xp = array_module(parts)
+
+    def concatenate(*arrays: Any) -> Any:
+        shape = [max(sizes) for sizes in zip(*(array.shape[1:] for array in arrays), strict=True)]
+        gaps = [
+            [(0, 0)] + [(0, a - b) for a, b in zip(shape, array.shape[1:], strict=True)] for array in arrays
+        ]
+        return xp.concatenate(
+            [x if list(x.shape[1:]) == shape else xp.pad(x, gap) for x, gap in zip(arrays, gaps, strict=True)]
+        )
+
+    return jax.tree.map(concatenate, *map(on_host, parts))
+
+
+def take_rounds(stack: T, index: Any) -> T:
+    """`stack[index]` for every leaf."""
+    xp = array_module(stack, index)
+    return jax.tree.map(lambda leaf: xp.asarray(leaf)[index], stack)
+
+
+def stopped_at(infos: Info, used: Any, rounds: int) -> Info:
+    """`rounds` records, of which those after the first `used` repeat the last, with alpha 0.
+
+    If repeating the last hypothesis would take much memory, only the hypotheses in use are kept.
+    """
+    xp = array_module(infos, used)
+    index, used = xp.arange(rounds), xp.asarray(used)
+    source = kept = xp.clip(index, 0, xp.maximum(used - 1, 0))
+    if xp is np and size_in_bytes(infos.hypothesis) * (rounds - int(used)) > _MAX_PADDING * len(infos.alpha):
+        kept = source[: max(used, 1)]
+    records = take_rounds(infos.replace(hypothesis=None), source)
+    alpha = xp.where(index < used, records.alpha, 0)
+    return records.replace(alpha=alpha, hypothesis=take_rounds(infos.hypothesis, kept))

@@ -1,0 +1,1 @@
+"""The split search: criteria, the indexes, their kernels, and the preparation of data."""

@@ -1,0 +1,147 @@
+"""Split criteria, on integer class masses with the class axis first.
+
+A criterion is an impurity that is concave in the masses, so the gain of a cut is convex in the
+masses on its left. So is the drop in squared error, in the weight and the residual on its left.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxboost._backend.arrays import MAX_UNROLLED, Sums, add_up
+
+
+def _real(count: Array) -> Array:
+    return count.astype(float)
+
+
+class Criterion:
+    """An impurity that is a sum of one concave `share` for each class."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        """The impurity due to a class that holds `mass` of a node's `weight`."""
+        raise NotImplementedError
+
+    def class_gain(self, mass: Array, weight: Array, total_mass: Array, total_weight: Array) -> Array:
+        """The drop in one class's share, when `mass` of it and `weight` in all go left."""
+        after = self.share(mass, weight) + self.share(total_mass - mass, total_weight - weight)
+        return self.share(total_mass, total_weight) - after
+
+    def pair_gain(self, first: Array, second: Array, total: Sums) -> Array:
+        """The gain for two classes, with masses `first` and `second` on the left."""
+        return 2 * self.class_gain(first, first + second, total[0], total[0] + total[1])
+
+    def impurity(self, masses: Array) -> Array:
+        """The impurity of `[classes, ...]` masses, in units of mass."""
+        return add_up(self.share(masses, add_up(masses)[None]))
+
+    def gain(self, left: Array, total: Array) -> Array:
+        """The drop in impurity when `left` of the `total` masses go left."""
+        if len(left) == 2:
+            return self.pair_gain(left[0], left[1], total)
+        weight, total_weight = add_up(left), add_up(total)
+        if len(left) > MAX_UNROLLED:
+            return add_up(self.class_gain(left, weight[None], total, total_weight[None]))
+        return add_up(
+            tuple(self.class_gain(left[k], weight, total[k], total_weight) for k in range(len(left)))
+        )
+
+    def pair_bound(self, before: Sums, after: Sums, total: Sums) -> Array:
+        """An upper bound on the two-class gain of every cut from `before` to `after`.
+
+        The gain is convex, and zero where both sides keep the node's mix. So it is highest when
+        one class's rows in between all go left, and none of the other's.
+        """
+        return jnp.maximum(
+            self.pair_gain(after[0], before[1], total), self.pair_gain(before[0], after[1], total)
+        )
+
+    def bound(self, before: Array, after: Array, total: Array) -> Array:
+        """An upper bound on `gain` from `before` to `after`: `pair_bound`'s, class by class."""
+        if len(before) == 2:
+            return self.pair_bound(before, after, total)
+        step = after - before
+        gain: Callable[[Array, Array], Array] = functools.partial(
+            self.class_gain, total_mass=total, total_weight=add_up(total)[None]
+        )
+        alone, rest = gain(after, add_up(before)[None] + step), gain(before, add_up(after)[None] - step)
+        return add_up(jnp.maximum(alone, rest))
+
+
+class Gini(Criterion):
+    """`W * sum(p * (1 - p))` (Breiman et al., 1984)."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return _real(mass) * _real(weight - mass) / _real(jnp.maximum(weight, 1))
+
+    def class_gain(self, mass: Array, weight: Array, total_mass: Array, total_weight: Array) -> Array:
+        # No difference of nearly equal impurities, and one division for all the classes of a cut.
+        left, right = _real(weight), _real(total_weight - weight)
+        imbalance = _real(mass) * right - _real(total_mass - mass) * left
+        return imbalance * imbalance * (1 / (left * right * _real(total_weight) + 1))
+
+
+class Entropy(Criterion):
+    """`-W * sum(p * ln(p))`."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return _real(mass) * jnp.log1p(_real(weight - mass) / _real(jnp.maximum(mass, 1)))
+
+    def pair_gain(self, first: Array, second: Array, total: Sums) -> Array:
+        weight, total_weight = first + second, total[0] + total[1]
+        return self.class_gain(first, weight, total[0], total_weight) + self.class_gain(
+            second, weight, total[1], total_weight
+        )
+
+
+class Exponential(Criterion):
+    """`W * sum(sqrt(p * (1 - p)))`: the normaliser Z of Schapire and Singer (1999)."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return jnp.sqrt(_real(mass) * _real(weight - mass))
+
+
+class Error(Criterion):
+    """`W * (1 - max(p))`: the weighted error. It is a sum of shares only for two classes."""
+
+    def share(self, mass: Array, weight: Array) -> Array:
+        return _real(jnp.minimum(mass, weight - mass)) / 2
+
+    def impurity(self, masses: Array) -> Array:
+        return _real(add_up(masses) - masses.max(0))
+
+    def gain(self, left: Array, total: Array) -> Array:
+        if len(left) == 2:
+            return super().gain(left, total)
+        return _real(left.max(0) + (total - left).max(0) - total.max(0))
+
+    def bound(self, before: Array, after: Array, total: Array) -> Array:
+        if len(before) == 2:
+            return super().bound(before, after, total)
+        return _real(after.max(0) - total.max(0) + (total - before).max(0))
+
+
+def squared_error_gain(left: Sums, right: Sums) -> Array:
+    """The drop in squared error, from the weight and the sum of weighted residuals on each side."""
+    imbalance = left[1] * right[0] - right[1] * left[0]
+    return imbalance * imbalance / (left[0] * right[0] * (left[0] + right[0]) + 1)
+
+
+def squared_error_bound(low: Array, high: Array, before: Array, after: Array, total: Array) -> Array:
+    """An upper bound on that from `before` to `after`, if every row's residual is from `low` to `high`.
+
+    The rows in between are then a mix of those two residuals, and as in `pair_bound`, the gain is
+    highest when all of the one go left, and all of the other right.
+    """
+    (weight, residual), span = _real(after - before), jnp.maximum(high - low, 1e-30)
+    lows = jnp.clip((high * weight - residual) / span, 0, weight)
+    highs = jnp.clip((residual - low * weight) / span, 0, weight)
+    parts = jnp.stack([lows, low * lows]), jnp.stack([highs, high * highs])
+    left, right = _real(before), _real(total - after)
+    gains = [squared_error_gain(left + one, right + other) for one, other in (parts, parts[::-1])]
+    return jnp.maximum(*gains) * (1 + 1e-5)  # beside a far target, rounding can exceed the tolerance
+
+
+CRITERIA = {"gini": Gini(), "entropy": Entropy(), "exponential": Exponential(), "error": Error()}

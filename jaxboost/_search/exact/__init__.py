@@ -1,0 +1,1 @@
+"""The presorted index, which tries every threshold, and its kernels."""

@@ -1,0 +1,1 @@
+"""The binned index, which tries every cut between bins, and its kernels."""

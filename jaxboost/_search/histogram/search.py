@@ -1,0 +1,145 @@
+"""Search of a binned index: add the rows into histograms, then try every cut between bins."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost._backend.arrays import pack_bits
+from jaxboost._backend.sums import empty_sweep, running_sum, sweep, tile_size
+from jaxboost._search.histogram.index import Bins
+from jaxboost._search.histogram.scatter import histograms, rows_in_play
+from jaxboost._search.level import (
+    FEW_NODES,
+    Level,
+    Split,
+    by_windows,
+    first_best,
+    midpoint,
+    no_split,
+)
+
+_MAX_ORDERED_SUMS = 2**23
+"""An order for each class costs categories x classes^2 sums. Past this many, only some classes get one."""
+_MIN_ORDERINGS = 2
+
+
+def binned_split(bins: Bins, level: Level, words: int, combine: Callable[[Array], Array]) -> Split:
+    """The best split of each node.
+
+    Args:
+        words: the width of `Split.categories`.
+        combine: adds up the histograms of devices that hold different rows.
+    """
+    per_node = bins.size * level.channels * _orderings(bins, level)
+    search = functools.partial(_search_nodes, bins, words, combine, per_node)
+    if level.width <= FEW_NODES:
+        return search(False, level)
+    # Picking out a window's rows takes a pass over all rows, so a window holds at least as much work.
+    wanted = max(bins.tuning.tile_sums // 4, len(level.node) * 16) // (per_node * len(bins.feature))
+    return by_windows(functools.partial(search, True), level, min(max(wanted, FEW_NODES), level.width))
+
+
+def _orderings(bins: Bins, level: Level) -> int:
+    """The number of orders in which each column's bins are tried."""
+    objective = level.objective
+    if bins.categorical:
+        affordable = max(_MAX_ORDERED_SUMS // (bins.size * level.channels), _MIN_ORDERINGS)
+        return min(objective.outputs if objective.classes == 2 else objective.classes, affordable)
+    return 1 + bins.has_missing
+
+
+def _search_nodes(
+    bins: Bins, words: int, combine: Callable[[Array], Array], per_node: int, compact: bool, level: Level
+) -> Split:
+    columns = len(bins.feature)
+    size = tile_size(columns, bins.tuning.tile_sums // (per_node * level.width))
+    chosen = rows_in_play(level, bins.tuning) if compact else None
+
+    @jax.jit  # traced once, for the shapes and for the loop
+    def search_tile(start: Array) -> Split:
+        sums = combine(histograms(bins, level, start, size, chosen))
+        return _best_in_histograms(bins, level, sums, start, words)
+
+    if size == columns:
+        return search_tile(jnp.int32(0))
+
+    def keep_better(tile: Array, best: Split) -> Split:
+        return level.better(best, search_tile(jnp.minimum(tile * size, columns - size).astype(jnp.int32)))
+
+    return lax.fori_loop(0, -(-columns // size), keep_better, no_split(lambda: search_tile(jnp.int32(0))))
+
+
+def _bin_orders(bins: Bins, level: Level, sums: Array, total: Array) -> Array:
+    """The orders in which to try the bins: `[bins, nodes or 1, columns or 1, orderings]`."""
+    if not bins.categorical:
+        ascending = jnp.arange(bins.size, dtype=jnp.int32)
+        orders = [ascending, jnp.roll(ascending, 1)][: _orderings(bins, level)]
+        return jnp.stack(orders, axis=-1)[:, None, None]
+    # For two classes or a mean, the best subset is a prefix of the categories in order of their
+    # class share (Breiman et al., 1984). With more classes or outputs, each one's order is tried.
+    means, count = level.objective.means(jnp.moveaxis(sums, 1, 0)), _orderings(bins, level)
+    if count < len(means):  # those whose means differ most among the categories
+        weight = level.objective.weight(jnp.moveaxis(sums, 1, 0)).astype(float)
+        spread = (weight[None] * (means - level.objective.means(total)[:, None, :, None]) ** 2).sum(1)
+        widest = lax.top_k(jnp.moveaxis(spread, 0, -1), count)[1]
+        means = jnp.take_along_axis(means, jnp.moveaxis(widest, -1, 0)[:, None], axis=0)
+    return jnp.argsort(jnp.moveaxis(means, 0, -1), axis=0).astype(jnp.int32)
+
+
+def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array, words: int) -> Split:
+    objective, nodes, size = level.objective, jnp.arange(level.width), sums.shape[-1]
+    total = sums[..., 0].sum(0, dtype=sums.dtype)
+    tolerance = objective.tolerance(total)
+    orders = _bin_orders(bins, level, sums, total)
+    orderings = orders.shape[-1]
+    if bins.categorical or bins.has_missing:
+        sums = jnp.take_along_axis(sums[..., None], orders[:, None], axis=0).reshape(*sums.shape[:-1], -1)
+
+    def score(_: Array, __: Array, left: Array) -> Array:
+        return objective.gain(left, total[..., None])
+
+    gains = sweep(sums, lambda step: step, score, empty_sweep(sums.shape[1:], sums.dtype), bins.tuning).best
+    features = jnp.repeat(lax.dynamic_slice_in_dim(bins.feature, start, size), orderings)
+    allowed = level.allows(features)
+    if allowed is not None:
+        gains = jnp.where(allowed, gains, -jnp.inf)
+    lane = first_best(gains, tolerance, 1, level.ranks(features)[None])
+    column = start + lane // orderings
+
+    steps = sums[:, :, nodes, lane]
+    left = jnp.moveaxis(running_sum(steps, bins.tuning), 1, 0)
+    cut = first_best(objective.gain(left, total[:, None]), tolerance)
+    order = jnp.broadcast_to(orders, (bins.size, level.width, size, orderings))
+    order = order[:, nodes, lane // orderings, lane % orderings]
+    weight, occupied = objective.weight(left), objective.weight(jnp.moveaxis(steps, 1, 0)) > 0
+    left_weight = weight[cut, nodes]
+    on_left = weight <= left_weight[None]
+    missing_left = left_weight >= objective.weight(total) - left_weight
+    if bins.has_missing:
+        missing = occupied & (order == bins.size - 1)
+        missing_left = jnp.where(missing.any(0), (missing & on_left).any(0), missing_left)
+
+    threshold, categories = jnp.zeros(level.width, float), jnp.zeros((level.width, words), jnp.uint32)
+    if bins.categorical:
+        goes_left = jnp.where(occupied & (order < bins.size - bins.has_missing), on_left, missing_left[None])
+        categories = _pack(
+            jnp.broadcast_to(missing_left[:, None], (level.width, 32 * words)), order, goes_left
+        )
+    else:
+        threshold = _threshold(bins, column, order[cut, nodes], order[on_left.sum(0), nodes])
+    return Split(gains[nodes, lane], tolerance, bins.feature[column], threshold, missing_left, categories)
+
+
+def _pack(default: Array, order: Array, goes_left: Array) -> Array:
+    """Write `goes_left[i, node]` at `default[node, order[i, node]]`, and pack the bits into words."""
+    return pack_bits(default.at[jnp.arange(len(default))[None], order].set(goes_left, mode="drop"))
+
+
+def _threshold(bins: Bins, column: Array, low: Array, high: Array) -> Array:
+    """A threshold between two occupied bins that divides no bin, so codes and values route alike."""
+    middle = midpoint(bins.highest[column, low], bins.lowest[column, high])
+    reached = jnp.where(bins.lowest[column] <= middle[:, None], bins.highest[column], -jnp.inf).max(1)
+    return jnp.maximum(middle, reached)

@@ -1,0 +1,167 @@
+"""`prepare`: from the features as the user holds them to `Data` on the device."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxboost._backend.compiled import eagerly
+from jaxboost._backend.memory import require_memory
+from jaxboost._backend.placement import beside_data
+from jaxboost._backend.tuning import Tuning, default_device, default_tuning, device_of, is_committed
+from jaxboost._core.pytree import PyTree, is_traced
+from jaxboost._core.status import require_count
+from jaxboost._inputs.columns import is_frame
+from jaxboost._inputs.schema import Encoded, Schema, infer
+from jaxboost._search.columns import Columns
+from jaxboost._search.data import Data
+from jaxboost._search.recipe import Recipe, require_index_memory
+from jaxboost._search.sharding.build import distribute
+from jaxboost.sources import Borrowed, Matrix, Source, aligned_empty, first_rows, with_rounded_rows
+
+MAX_BINS = 2**16 - 1
+MAX_ROWS = 2**28
+
+
+@beside_data
+def prepare(
+    X: Any,
+    *,
+    max_bins: int | None = None,
+    categorical: Iterable[Any] | None = None,
+    mesh: Mesh | None = None,
+    shard: Literal["features", "rows"] | None = None,
+) -> Data:
+    """Sort or bin the features once, for any number of fits. It is accepted wherever training X is.
+
+    Args:
+        X: `[rows, features]` as an array, a list, a pandas or polars frame, a SciPy sparse matrix,
+            or a feature source such as `bank.on(patches)`. NaN means missing.
+        max_bins: None searches every threshold. A number puts each feature into at most that many
+            quantile bins, which is faster for tall data. A feature with no more distinct values
+            than that is still searched exactly.
+        categorical: the numbers or names of the columns to split by subsets of their values.
+            A frame's text and category columns need not be listed.
+        mesh: the devices to spread the data over, with `shard`.
+        shard: "features" gives each device some columns, for wide data. "rows" gives each some
+            rows, for tall data, and needs `max_bins`.
+    """
+    return _prepare(X, max_bins, categorical, mesh, shard, borrow=False)
+
+
+@beside_data
+def with_index(X: Any) -> Data:
+    """`X` as a tree needs it. Unlike `prepare`, this may use the caller's memory in place."""
+    if isinstance(X, Data) and (X.numeric is not None or X.categorical is not None):
+        return X.tuned()
+    max_bins = _schema(X).max_bins if isinstance(X, Encoded) else None
+    return _prepare(X, max_bins, None, None, None, borrow=True)
+
+
+@beside_data
+def without_index(X: Any) -> Data:
+    """`X` as a plain matrix, for learners that search no index."""
+    with _planned(X) as tuning:
+        encoded = infer(X)
+        rows, features = encoded.shape
+        source = first_rows(encoded.source, rows)
+        if not (isinstance(source, Matrix) and isinstance(source.values, jax.Array)):
+            needed = jnp.result_type(float).itemsize * rows * features
+            require_memory(needed, "X as a dense matrix", "Use jb.Tree, which reads a tile at a time.")
+        source = Matrix(_place(source, borrow=False).dense())
+        valid = X.valid if isinstance(X, Data) else _is_valid(source, _schema(encoded))
+        return _kept_with(X, Data(source, encoded.schema, None, None, None, valid, rows, tuning))
+
+
+@contextlib.contextmanager
+def _planned(X: Any) -> Iterator[Tuning]:
+    """A context in which work on concrete `X` is done at once. Gives the tuning for its device."""
+    if is_traced(X):  # which could yet be compiled for any device
+        yield X.tuning if isinstance(X, Data) else default_tuning().portable()
+        return
+    with eagerly():
+        yield default_tuning()
+
+
+def _kept_with(X: Any, data: Data) -> Data:
+    """`data`, committed to its device if `X` is, so that JAX runs all work on it there."""
+    stays = isinstance(X, jax.Array | PyTree) and is_committed(X) and device_of(X) == data.device
+    return jax.device_put(data, data.device) if stays else data
+
+
+def _schema(encoded: Encoded) -> Schema:
+    return encoded.schema or Schema(encoded.shape[1])
+
+
+def _prepare(
+    X: Any, max_bins: int | None, categorical: Any, mesh: Mesh | None, shard: str | None, borrow: bool
+) -> Data:
+    if max_bins is not None:
+        require_count("max_bins", max_bins, 2, MAX_BINS)
+    with _planned(X) as tuning:
+        # Before X is read, which for a large memory map takes minutes.
+        if len(getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
+            require_count("The number of rows in X", max(X.shape[0], 1), 1, MAX_ROWS)
+            require_index_memory(X.shape, max_bins, tuning, _is_copied(X, borrow))
+        encoded = infer(X, categorical)
+        schema, rows = (
+            dataclasses.replace(_schema(encoded), max_bins=max_bins and int(max_bins)),
+            encoded.shape[0],
+        )
+        require_count("The number of rows in X", rows, 1, MAX_ROWS)
+        source = first_rows(encoded.source, rows)
+        if mesh is not None or shard is not None:
+            return distribute(source, schema, max_bins, mesh, shard)
+
+        source = with_rounded_rows(source) if max_bins is None else source  # copies would move the quantiles
+        recipe = Recipe.of(source, schema, max_bins, tuning)
+        recipe.require_memory(
+            source.shape[0], isinstance(source, Matrix) and _is_copied(source.values, borrow)
+        )
+        if not tuning.is_cpu:
+            source = _place(source, borrow)
+        indexes = recipe.build(Columns(source))
+        if tuning.is_cpu:
+            source = _place(source, borrow)
+        mask, valid = recipe.categorical_mask(schema.width), _is_valid(source, schema)
+        return _kept_with(X, Data(source, schema, *indexes, mask, valid, rows, tuning))
+
+
+def _is_valid(source: Source, schema: Schema) -> Any:
+    """The checks on traced values that `infer` makes on concrete ones."""
+    if not (isinstance(source, Matrix) and is_traced(source)):
+        return np.True_
+    codes = source.values[:, np.array(schema.categorical, np.int32)].astype(float)
+    coded = jnp.isnan(codes) | ((codes >= 0) & (codes < schema.categories) & (codes == jnp.floor(codes)))
+    return ~jnp.isinf(source.values).any() & (coded.all() | bool(schema.conversions))
+
+
+def _is_copied(X: Any, borrow: bool) -> bool:
+    """Whether prepared data will hold a floating-point copy of `X`."""
+    if not isinstance(X, np.ndarray):
+        return is_frame(X)
+    return X.itemsize > 2 and not (borrow and X.dtype == jnp.result_type(float) and _can_borrow(X))
+
+
+def _can_borrow(values: np.ndarray) -> bool:
+    in_order = values.flags.c_contiguous and values.flags.aligned
+    return in_order and 2**22 <= values.size < 2**31 and default_device().platform == "cpu"
+
+
+def _place(source: Source, borrow: bool) -> Source:
+    """Move a NumPy matrix to the device. Only a borrowed one may go on sharing the caller's memory."""
+    if not isinstance(source, Matrix) or not isinstance(source.values, np.ndarray):
+        return source
+    values = source.values
+    dtype = jnp.result_type(float) if values.itemsize > 2 else values.dtype
+    if borrow and values.dtype == dtype and _can_borrow(values):
+        return Borrowed.of(values)
+    if default_device().platform == "cpu":  # where JAX shares an aligned array, whatever `may_alias` says
+        values, given = aligned_empty(values.shape, dtype), values
+        values[...] = given
+    return Matrix(jax.device_put(values.astype(dtype, copy=False)).block_until_ready())

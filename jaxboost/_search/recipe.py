@@ -1,0 +1,139 @@
+"""Choosing the index that suits each column, and building it."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxboost._backend.compiled import jit
+from jaxboost._backend.memory import require_memory
+from jaxboost._backend.sums import tile_size
+from jaxboost._backend.threads import thread_count
+from jaxboost._backend.tuning import Tuning
+from jaxboost._core.pytree import is_traced
+from jaxboost._inputs.schema import Schema
+from jaxboost._search.columns import Columns, for_each_tile
+from jaxboost._search.exact.index import Order, row_dtype, sort_columns
+from jaxboost._search.histogram.index import Bins, bin_columns
+from jaxboost.sources import Matrix, Source, Sparse
+
+_MAX_EXACT_BINS = 256
+_MIN_ROWS_FOR_EXACT_BINS = 2048
+_SORT_COPIES = 6  # of a tile's values: its keys, their order and the padded result
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Which columns go into which index."""
+
+    numeric: np.ndarray
+    incomplete: np.ndarray  # the numeric columns that may hold NaN
+    categorical: np.ndarray
+    categories: int
+    bins: int | None
+    may_bin_exactly: bool
+    tuning: Tuning
+
+    @classmethod
+    def of(cls, source: Source, schema: Schema, max_bins: int | None, tuning: Tuning) -> "Recipe":
+        categorical = np.array(schema.categorical, np.int32)
+        numeric = np.delete(np.arange(schema.width, dtype=np.int32), categorical)
+        incomplete = np.setdiff1d(_incomplete_columns(source), categorical)
+        stored = isinstance(source, Matrix | Sparse) and not is_traced(source)
+        may_bin_exactly = max_bins is None and stored and source.shape[0] >= _MIN_ROWS_FOR_EXACT_BINS
+        return cls(numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, tuning)
+
+    def require_memory(self, rows: int, copied: bool, devices: int = 1) -> None:
+        """Refuse to build indexes that cannot fit."""
+        features = len(self.numeric) + len(self.categorical)
+        require_index_memory((rows, features), self.bins, self.tuning, copied, len(self.incomplete), devices)
+
+    def categorical_mask(self, width: int) -> np.ndarray | None:
+        return np.isin(np.arange(width), self.categorical) if len(self.categorical) else None
+
+    def build(self, columns: Columns, kept: slice = slice(None)) -> tuple[Order | Bins | None, Bins | None]:
+        """The numeric and the categorical index, of the rows in `kept`."""
+        numeric = self._numeric_index(columns, kept) if len(self.numeric) else None
+        if not len(self.categorical):
+            return numeric, None
+        return numeric, bin_columns(columns, self.categorical, self.categories, True, True, self.tuning, kept)
+
+    def _numeric_index(self, columns: Columns, kept: slice) -> Order | Bins:
+        has_missing = len(self.incomplete) > 0
+        bins = self.bins
+        if self.may_bin_exactly:
+            bins = _exact_bins(columns, self.numeric, self.tuning)
+        if bins is None:
+            return sort_columns(columns, self.numeric, self.incomplete, self.tuning)
+        return bin_columns(columns, self.numeric, bins, has_missing, False, self.tuning, kept)
+
+
+def index_bytes(shape: tuple[int, int], bins: int | None, incomplete: int = 0) -> int:
+    """The memory of the index of a table that has missing values in `incomplete` of its columns."""
+    rows, features = shape
+    if bins is None:
+        return int(rows * (features + incomplete) * (row_dtype(rows).itemsize + 1 / 8))
+    return rows * features * (1 + (bins > 255))
+
+
+def require_index_memory(
+    shape: tuple[int, int],
+    bins: int | None,
+    tuning: Tuning,
+    copied: bool,
+    incomplete: int = 0,
+    devices: int = 1,
+) -> None:
+    """Refuse a table whose index cannot fit, with the tiles being sorted and, if `copied`, its values."""
+    (rows, features), real = shape, jnp.result_type(float).itemsize
+    kept = index_bytes(shape, bins, incomplete) + copied * rows * features * real
+    in_tiles = min(rows * features, max(tuning.sort_cells, rows) * (thread_count() if tuning.is_cpu else 1))
+    require_memory(
+        kept // devices + in_tiles * _SORT_COPIES * real,
+        f"The index of {rows:,} rows x {features:,} features",
+        "Use fewer rows or features (a Haar bank takes a stride or a subset), max_bins=255, or a mesh.",
+    )
+
+
+def _exact_bins(columns: Columns, features: np.ndarray, tuning: Tuning) -> int | None:
+    """A number of bins that gives every distinct value its own, if a small one does.
+
+    Histograms are then exact, and their cost does not grow with the classes or the nodes.
+    """
+    counts = [2]
+
+    def count(tile: slice) -> None:
+        if max(counts) <= _MAX_EXACT_BINS:
+            counts.append(columns.most_distinct(features[tile], tuning))
+
+    for_each_tile(
+        count, len(features), tile_size(len(features), tuning.sort_cells // columns.rows), tuning.is_cpu
+    )
+    most = max(counts)
+    if most > _MAX_EXACT_BINS:
+        return None
+    return 1 << (most - 1).bit_length()
+
+
+def _incomplete_columns(source: Source) -> np.ndarray:
+    """The columns that hold NaN; all of them if that cannot be known."""
+    if isinstance(source, Matrix | Sparse) and is_traced(source):
+        return np.arange(source.shape[1] if jnp.issubdtype(source.values.dtype, jnp.floating) else 0)
+    if isinstance(source, Sparse):
+        return (
+            np.searchsorted(
+                np.asarray(source.starts), np.flatnonzero(np.isnan(np.asarray(source.values))), side="right"
+            )
+            - 1
+        )
+    if not isinstance(source, Matrix):
+        return np.arange(0)
+    if isinstance(source.values, np.ndarray):
+        return np.flatnonzero(np.isnan(source.values.max(0)))
+    return np.flatnonzero(_holds_nan(source.values).addressable_data(0))
+
+
+@jit
+def _holds_nan(values: Array) -> Array:
+    return jnp.isnan(values).any(0)

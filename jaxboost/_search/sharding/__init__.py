@@ -1,0 +1,1 @@
+"""Features and indexes spread over many devices."""

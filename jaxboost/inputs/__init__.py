@@ -1,1 +1,0 @@
-"""Users' features, labels and weights, checked and turned into arrays."""

@@ -1,0 +1,1 @@
+"""Decision trees: the learner, its fitted nodes, and their growth."""

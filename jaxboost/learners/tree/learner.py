@@ -1,0 +1,81 @@
+"""Decision trees as weak learners. A stump is a tree of depth 1."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxboost._backend.arrays import look_up, stored
+from jaxboost._core.pytree import static
+from jaxboost._core.status import require_count
+from jaxboost._core.task import Task, Vote
+from jaxboost._search.criteria import CRITERIA
+from jaxboost._search.data import Data
+from jaxboost._search.prepare import with_index
+from jaxboost.learners.base import Learner
+from jaxboost.learners.tree.growth import SHALLOW, Limits, grow
+from jaxboost.learners.tree.nodes import Nodes
+from jaxboost.sources import Source
+
+
+class Tree(Learner):
+    """A CART tree, grown level by level. Every threshold is tried, unless the data was binned.
+
+    Attributes:
+        depth: the most splits from the root to a leaf, or None to grow until the leaves are pure.
+        criterion: "gini", "entropy", "error" or "exponential", or None for the rule's own.
+            `Logit` and `R2` set regression tasks, which always use the squared error.
+        min_leaf_rows: the fewest rows of positive weight that a leaf may hold.
+        feature_fraction: the share of the features, drawn anew for each node, that it may split on.
+        min_leaf_weight: the least share of the round's weights that a leaf may hold.
+    """
+
+    depth: int | None = static(default=1)
+    criterion: str | None = static(default=None)
+    min_leaf_rows: int = static(default=1)
+    feature_fraction: float = static(default=1.0)
+    min_leaf_weight: float = static(default=0.0)
+
+    def __post_init__(self) -> None:
+        if self.depth is not None:
+            require_count("depth", self.depth, 1)
+        require_count("min_leaf_rows", self.min_leaf_rows, 1)
+        if self.criterion is not None and self.criterion not in CRITERIA:
+            raise ValueError(f"criterion must be None or one of {list(CRITERIA)}; got {self.criterion!r}.")
+        if not 0 <= self.min_leaf_weight <= 0.5:
+            raise ValueError(f"min_leaf_weight must be from 0 to 0.5; got {self.min_leaf_weight!r}.")
+        if not 0 < self.feature_fraction <= 1:
+            raise ValueError(
+                f"feature_fraction must be above 0 and at most 1; got {self.feature_fraction!r}."
+            )
+
+    @property
+    def is_random(self) -> bool:
+        return self.feature_fraction < 1
+
+    def prepare(self, X: Any) -> Data:
+        return with_index(X)
+
+    def train(self, data: Data, task: Task, key: Array, vote: Vote) -> tuple[Nodes, Array]:
+        if task.num_classes is None and self.criterion is not None:
+            raise ValueError(
+                f"This rule fits trees by squared error, so criterion={self.criterion!r} must be None."
+            )
+        rows, features = data.source.shape
+        limits = Limits(
+            depth=min(self.depth or rows, rows),
+            criterion=self.criterion or task.criterion,
+            min_rows=self.min_leaf_rows,
+            min_weight=self.min_leaf_weight,
+            features=max(1, int(self.feature_fraction * features + 1e-9)),
+        )
+        nodes, leaf = grow(data, task, limits, key)
+        return nodes, look_up(stored(vote(nodes.value, nodes.leaf_weight), data.tuning), leaf)
+
+    def votes(self, hypothesis: Nodes, source: Source, vote: Vote, per_class: bool) -> Array:
+        table = vote(hypothesis.value, hypothesis.leaf_weight)
+        if self.depth is None or self.depth > SHALLOW:
+            return table[hypothesis.leaves(source)]
+        if table.ndim == 1:
+            return hypothesis.select(table, source, self.depth)
+        return table[hypothesis.select(jnp.arange(len(table)), source, self.depth)]

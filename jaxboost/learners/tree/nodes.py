@@ -1,0 +1,93 @@
+"""A fitted tree as flat arrays, and the way of a row through it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost._backend.arrays import look_up
+from jaxboost._core.pytree import PyTree
+from jaxboost.sources import Source
+
+
+class Nodes(PyTree):
+    """A tree, with the node axis first in every array. Node 0 is the root, and unused nodes are all zero.
+
+    Attributes:
+        child: the left child. The right one is `child + 1`. A leaf has 0.
+        feature: the feature that a node tests.
+        threshold: on a numeric feature, `x <= threshold` goes left.
+        categorical: whether the node tests `categories` instead.
+        categories: `[nodes, words]`; category `c` goes left if bit `c % 32` of word `c // 32` is set.
+        missing_left: whether NaN, or an unknown category, goes left.
+        gain: the split's drop in impurity, with the round's weights summing to 1.
+        weight: the node's share of the round's weights.
+        cover: the node's share of the sample weights.
+        value: at a leaf, the weighted class shares or mean target, for each output if there are several.
+        output_weight: at a leaf, `weight` for each output; None if there is only one.
+    """
+
+    child: Array
+    feature: Array
+    threshold: Array
+    categorical: Array
+    categories: Array
+    missing_left: Array
+    gain: Array
+    weight: Array
+    cover: Array
+    value: Any = None
+    output_weight: Array | None = None
+
+    @property
+    def leaf_weight(self) -> Array:
+        """The weight behind each entry of `value`."""
+        return self.weight if self.output_weight is None else self.output_weight
+
+    def goes_left(self, node: Array, x: Array) -> Array:
+        """Whether a value `x` of the feature that `node` tests goes left."""
+        left, capacity = self._number_goes_left(node, x), 32 * self.categories.shape[-1]
+        if not capacity:
+            return left
+        known = (x >= 0) & (x < capacity) & (x == jnp.floor(x))
+        code = jnp.where(known, x, 0).astype(jnp.uint32)
+        listed = (self.categories[node, code // 32] >> (code % 32)) & 1 == 1
+        return jnp.where(self.categorical[node], jnp.where(known, listed, self.missing_left[node]), left)
+
+    def _number_goes_left(self, node: Array, x: Array) -> Array:
+        return (x <= self.threshold[node]) | (self.missing_left[node] & jnp.isnan(x))
+
+    def descend(self, node: Array, cells: Callable[[Array], Array]) -> Array:
+        """Move each row one level down from its `node`, unless that is a leaf."""
+        child, feature = look_up(self.child, node), look_up(self.feature, node)
+        return jnp.where(child > 0, child + ~self.goes_left(node, cells(feature)), node)
+
+    def leaves(self, source: Source) -> Array:
+        """`[rows]`: the leaf that each row reaches."""
+        tree, source = jax.tree.map(lax.stop_gradient, (self, source))
+        start = jnp.zeros(source.shape[0], jnp.int32)
+        return lax.while_loop(
+            lambda at: tree.child[at].any(), lambda at: tree.descend(at, source.cells), start
+        )
+
+    def _sides(self, node: Array) -> tuple[Array, Array]:
+        """The left and the right child. A leaf stands for both of its own."""
+        child = self.child[node]
+        return jnp.where(child > 0, child, node), jnp.where(child > 0, child + 1, node)
+
+    def select(self, table: Array, source: Source, depth: int, root: Any = 0) -> Array:
+        """`table[leaves(source)]` for a shallow tree, by testing every row at every node.
+
+        Whole columns are compared in vector registers, which beats following pointers row by row.
+        """
+
+        def below(node: Array, levels: int) -> Array:
+            if not levels:
+                return table[node]
+            left = self.goes_left(node, source.columns(self.feature[node][None])[0])
+            if_left, if_right = (below(child, levels - 1) for child in self._sides(node))
+            return jnp.where(left, if_left, if_right)
+
+        return below(jnp.asarray(root, self.child.dtype), depth)

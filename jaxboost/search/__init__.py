@@ -1,1 +1,0 @@
-"""The split search: indexes add up row statistics along each feature, and a criterion scores the sums."""

@@ -1,0 +1,380 @@
+"""Every form of the search against brute force in float64."""
+
+import contextlib
+import dataclasses
+import operator
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+import reference
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from samples import assert_identical, assert_same_trees, blobs
+
+import jaxboost as jb
+from jaxboost._backend import tuning
+from jaxboost._backend.arrays import count_below
+from jaxboost._backend.sums import group_sum
+from jaxboost._search import data as data_module
+from jaxboost._search.criteria import CRITERIA
+from jaxboost._search.exact.index import Order
+from jaxboost._search.histogram.index import Bins
+from jaxboost._search.level import SquaredError, midpoint
+
+# Tiny sizes send small data down the paths meant for large data, in tiles that fit nothing evenly.
+TINY = {"min_pruned_rows": 0, "tile_sums": 90, "sort_cells": 400, "min_refined_cells": 300, "block_rows": 50}
+PLANS = {
+    "cpu": tuning.CPU,
+    "cpu-tiled": dataclasses.replace(tuning.CPU, **TINY, min_stream_rows=0, min_tile_lanes=1),
+    "accelerator": tuning.ACCELERATOR,
+    "accelerator-tiled": dataclasses.replace(tuning.ACCELERATOR, **TINY),
+}
+ROWS, FEATURES = 150, 7
+CATEGORICAL = (2, 5)
+
+
+@contextlib.contextmanager
+def using(name):
+    device = jax.devices("cpu" if PLANS[name].is_cpu else None)[0]
+    with mock.patch.multiple(tuning, CPU=PLANS[name], ACCELERATOR=PLANS[name]), jax.default_device(device):
+        yield
+
+
+def awkward(seed, classes, missing):
+    """Ties, constant and repeated columns, absent rows, and weights that may span 30 orders of magnitude."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((ROWS, FEATURES)).astype(np.float32)
+    X[:, 1] = np.where(rng.random(ROWS) < 0.8, 0, X[:, 1])
+    X[:, CATEGORICAL] = rng.integers(5, size=(ROWS, 2))
+    X[:, 3], X[:, 6] = 1.5, X[:, 0]
+    signal = X @ (rng.standard_normal(FEATURES) * (rng.random(FEATURES) < 0.5)) + rng.standard_normal(ROWS)
+    y = signal if classes is None else signal.argsort().argsort() * classes // ROWS
+    if missing:
+        holes = (rng.random(X.shape) < 0.1) | (
+            (signal > np.quantile(signal, 0.8))[:, None] & (rng.random(FEATURES) < 0.3)
+        )
+        holes[0] = True
+        X[:, [1, 2, 4]] = np.where(holes, np.nan, X)[:, [1, 2, 4]]
+    weights = [np.ones(ROWS), rng.random(ROWS), 10.0 ** rng.uniform(-30, 0, ROWS)][seed % 3]
+    weights = np.where(rng.random(ROWS) < [0, 0.3, 0.95][seed // 3 % 3], 0, weights)
+    weights[rng.integers(ROWS)] = 1
+    order = np.argsort(y) if seed % 2 else np.arange(ROWS)
+    return X[order], y[order], weights[order]
+
+
+def goes_left(tree, node, x):
+    if not tree.categorical[node]:
+        return np.where(np.isnan(x), tree.missing_left[node], x <= tree.threshold[node])
+    codes = np.nan_to_num(x).astype(int)
+    return np.where(np.isnan(x), tree.missing_left[node], (tree.categories[node, 0] >> codes) & 1 == 1)
+
+
+def check_node(tree, node, depth, X, y, weights, criterion, classes, min_rows, categorical):
+    """The node's split is the best there is, and so on down the tree."""
+    found = reference.splits(X, y, weights, criterion, classes, min_rows, categorical) if depth else []
+    if not tree.child[node]:
+        # Targets that matter less than integer weights can resolve leave a node as good as pure.
+        assert (
+            not found
+            or reference.impurity(criterion, y, weights, classes) <= 1e-7 * weights.sum() * np.ptp(y) ** 2
+        )
+        assert classes is None or not found or np.ptp(y) == 0
+        expected = np.average(y if classes is None else np.eye(classes)[y], weights=weights, axis=0)
+        np.testing.assert_allclose(tree.value[node], expected, atol=1e-5)
+        return
+    x = X[:, tree.feature[node]]
+    left = goes_left(tree, node, x)
+    assert min(left.sum(), (~left).sum()) >= min_rows
+    # The square root magnifies the least weight that a row can have in the search.
+    slack = (
+        weights.sum()
+        * (1e-3 if criterion == "exponential" else 5e-6)
+        * (np.ptp(y) ** 2 if classes is None else 1)
+    )
+    assert reference.gain(left, y, weights, criterion, classes) >= max(gain for gain, _, _ in found) - slack
+    low, high = x[left & ~np.isnan(x)], x[~left & ~np.isnan(x)]
+    if not tree.categorical[node] and len(low) and len(high):
+        middle = (float(low.max()) + float(high.min())) / 2
+        assert tree.threshold[node] == pytest.approx(middle, rel=1e-6, abs=1e-7)
+    for child, side in enumerate((left, ~left), tree.child[node]):
+        check_node(
+            tree, child, depth - 1, X[side], y[side], weights[side], criterion, classes, min_rows, categorical
+        )
+
+
+def case(
+    tuning,
+    criterion="gini",
+    classes=2,
+    depth=1,
+    min_rows=1,
+    missing=False,
+    bins=None,
+    categorical=(),
+    slow=False,
+):
+    values = tuning, criterion, classes, depth, min_rows, missing, bins, categorical
+    return pytest.param(*values, id="-".join(map(str, values)), marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize(
+    ("plan_name", "criterion", "classes", "depth", "min_rows", "missing", "bins", "categorical"),
+    [
+        case("cpu"),
+        case("cpu-tiled"),
+        case("cpu-tiled", "entropy", 3, 2, missing=True),
+        case("cpu-tiled", "error", 3, min_rows=4),
+        case("cpu-tiled", classes=None, depth=2, missing=True, bins=256, categorical=CATEGORICAL),
+        case("cpu", depth=5, min_rows=2, missing=True, bins=256, categorical=CATEGORICAL, slow=True),
+        case("accelerator-tiled", missing=True),
+        case("cpu-tiled", "error", slow=True),
+        case("cpu-tiled", "entropy", slow=True),
+        case("cpu-tiled", "exponential", depth=2, slow=True),
+        case("cpu-tiled", "exponential", 3, slow=True),
+        case("cpu-tiled", classes=5, depth=5, missing=True, slow=True),
+        case("cpu", classes=None, depth=3, missing=True, categorical=CATEGORICAL, slow=True),
+        case("cpu-tiled", classes=3, depth=5, bins=256, slow=True),
+        case("accelerator", "entropy", missing=True, slow=True),
+        case("accelerator-tiled", classes=3, depth=2, min_rows=3, slow=True),
+        case("accelerator-tiled", depth=5, missing=True, bins=256, categorical=CATEGORICAL, slow=True),
+    ],
+)
+@settings(max_examples=15, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(seed=st.integers(0, 10**6))
+@pytest.mark.filterwarnings("ignore:The fit ended")
+def test_every_split_is_the_best(
+    plan_name, criterion, classes, depth, min_rows, missing, bins, categorical, seed
+):
+    X, y, weights = awkward(seed, classes, missing)
+    learner = jb.Tree(depth, classes and criterion, min_rows)
+    with using(plan_name):
+        data = jb.prepare(X, max_bins=bins, categorical=categorical)
+        model = jb.fit(
+            data, y, 1, rule=jb.Discrete() if classes else jb.R2(), learner=learner, weights=weights
+        )
+    tree, present = jax.tree.map(lambda field: np.asarray(field)[0], model.hypotheses), weights > 0
+    check_node(
+        tree, 0, depth, X[present], y[present], weights[present], criterion, classes, min_rows, categorical
+    )
+
+
+@pytest.mark.parametrize("plan_name", ["cpu-tiled", pytest.param("accelerator", marks=pytest.mark.slow)])
+def test_regrouped_rows_give_the_best_splits(plan_name, monkeypatch):
+    monkeypatch.setattr(data_module, "_MAX_WINDOWED_CHANNELS", 0)
+    for seed in range(6):
+        X, y, weights = awkward(seed, 3, missing=True)
+        with using(plan_name):
+            model = jb.fit(X, y, 1, learner=jb.Tree(21, min_leaf_rows=2), weights=weights)
+        tree, present = jax.tree.map(lambda field: np.asarray(field)[0], model.hypotheses), weights > 0
+        check_node(tree, 0, 21, X[present], y[present], weights[present], "gini", 3, 2, ())
+
+
+@pytest.mark.parametrize(
+    ("rows", "runs", "classes"),
+    [(1100, 1, 2), (1100, 3, 5), (90, 130, 3), pytest.param(90, 21, 3, marks=pytest.mark.slow)],
+)
+def test_each_run_finds_the_best_stump_in_pure_noise(rows, runs, classes):
+    """Many segments then survive their bounds. Some runs have so few rows that most segments are empty."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((rows, 41)).astype(np.float32), rng.integers(classes, size=rows)
+    X[:, ::3] = np.round(X[:, ::3] * 8)
+    fit = lambda data, weights: jb.fit(data, y, 1, weights=weights).hypotheses
+    fit, shared = jax.jit(jax.vmap(fit, (None, 0))), rng.random(rows) < 0.7
+    data = jb.prepare(X)
+    for kept in (1, 20 / rows):
+        batch = rng.exponential(size=(runs, rows)) ** 2 * (rng.random((runs, rows)) < kept) * shared
+        trees = jax.tree.map(np.asarray, fit(data, batch))
+        for run in range(runs - 1, -1, -1 - runs // 12):
+            tree, present = jax.tree.map(operator.itemgetter((run, 0)), trees), batch[run] > 0
+            weights, x = batch[run, present], X[present, tree.feature[0]]
+            masses = np.eye(classes)[y[present]] * weights[:, None]
+            best = max(best_gini_gain(column, masses) for column in X[present].T)
+            found = reference.gain(x <= tree.threshold[0], y[present], weights, "gini", classes)
+            assert found == pytest.approx(best, abs=2e-6 * weights.sum())
+
+
+def best_gini_gain(column, masses):
+    order, total = np.argsort(column), masses.sum(0)
+    left = masses[order].cumsum(0)[:-1][np.diff(column[order]) > 0]
+    purity = lambda side: (side**2).sum(-1) / side.sum(-1)
+    return (purity(left) + purity(total - left)).max() - purity(total)
+
+
+@pytest.mark.parametrize("plan_name", ["cpu", "accelerator"])
+@pytest.mark.parametrize("size", [1, 16, 17, 300])
+def test_counting_below_is_searchsorted(plan_name, size):
+    rng = np.random.default_rng(0)
+    ordered, values = np.sort(rng.integers(200, size=size)), np.arange(-1, 202)
+    found = jax.jit(count_below, static_argnums=2)(ordered, values, PLANS[plan_name])
+    np.testing.assert_array_equal(found, np.minimum(np.searchsorted(ordered, values), size - 1))
+
+
+@pytest.mark.parametrize("name", CRITERIA)
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_bound_is_never_below_a_cut_inside_its_step(name, classes):
+    rng = np.random.default_rng(0)
+    before, step, rest = (rng.integers(0, 2 ** rng.integers(1, 26, (classes, 5000))) for _ in range(3))
+    inside, total = before + (step * rng.random(step.shape)).astype(int), before + step + rest
+    criterion = CRITERIA[name]
+    bound, gain = jax.jit(lambda *x: (criterion.bound(x[0], x[1], x[3]), criterion.gain(x[2], x[3])))(
+        before, before + step, inside, total
+    )
+    assert (bound >= gain - 1e-6 * total.sum(0)).all()
+    assert (bound < criterion.impurity(jax.numpy.asarray(total))).mean() > 0.3, (
+        "a bound must also exclude something"
+    )
+
+
+@pytest.mark.parametrize("far", [0, 1e6])
+def test_a_bound_on_squared_error_is_never_below_a_cut(far):
+    rng = np.random.default_rng(0)
+    weight = rng.integers(2**20, size=(96, 500))
+    residual = weight * rng.standard_normal(weight.shape)
+    residual[rng.integers(96, size=500), np.arange(500)] += far * rng.choice([-100, 100], 500)
+    table = np.stack([weight, residual], axis=1).astype(np.int32)
+    left, objective = np.moveaxis(table.cumsum(0), 1, 0)[..., None], SquaredError("gini", 2, 1, (), False)
+    edges = np.concatenate([0 * left[:, :1], left[:, 7::8]], axis=1)
+    bound = jax.jit(lambda table, *ends: objective.bounder(table, table.sum(0))(*ends))
+    bound = bound(table, edges[:, :-1], edges[:, 1:])
+    gain = np.asarray(jax.jit(objective.gain)(left, left[:, -1:])).reshape(12, 8, 500, 1)
+    assert (bound >= gain.max(1)).all()
+    assert np.isfinite(bound).all()
+
+
+@pytest.mark.parametrize(
+    ("far", "weight"), [([1e6], 1e-6), ([-1e9], 1e-12), ([1e12, -1e12], 1e-20), ([1e30], 1e-30)]
+)
+@pytest.mark.parametrize("bins", [None, pytest.param(256, marks=pytest.mark.slow)])
+def test_a_far_target_leaves_the_other_rows_their_splits(far, weight, bins):
+    X, y = blobs(None, rows=20_000)
+    y[: len(far)], weights = far, np.where(np.arange(len(y)) < len(far), weight, 1)
+    model = jb.fit(jb.prepare(X, max_bins=bins), y, 1, rule=jb.R2(), weights=weights)
+    left = X[:, model.hypotheses.feature[0, 0]] <= model.hypotheses.threshold[0, 0]
+    masses = np.column_stack([weights, weights * y])
+    best = max(best_squared_error_gain(column, masses) for column in X.T)
+    assert best_squared_error_gain(left, masses) > best * (0.99 if bins else 0.9999)
+    means = [np.average(y[side], weights=weights[side]) for side in (left, ~left)]
+    np.testing.assert_allclose(model.hypotheses.value[0, 1:], means, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_far_target_among_two_million_rows():
+    X, y = blobs(None, rows=2_000_000)
+    y[np.abs(X).sum(1).argmin()] = 300_000
+    feature = jb.fit(X, y, 1, rule=jb.R2()).hypotheses.feature[0, 0]
+    masses = np.column_stack([np.ones(len(y)), y])
+    assert feature == np.argmax([best_squared_error_gain(column, masses) for column in X.T]) == 0
+
+
+def best_squared_error_gain(column, masses):
+    """From `[rows, 2]` weights and weighted targets."""
+    order, total = np.argsort(column), masses.sum(0)
+    left = masses[order].cumsum(0)[:-1][column[order][1:] != column[order][:-1]]
+    explained = lambda side: side[..., 1] ** 2 / np.maximum(side[..., 0], 1e-9)
+    return (explained(left) + explained(total - left)).max() - explained(total)
+
+
+@pytest.mark.parametrize(
+    ("plan_name", "depth", "bins"),
+    [
+        ("cpu", 1, None),
+        ("cpu-tiled", 1, 256),
+        *(
+            pytest.param(*values, marks=pytest.mark.slow)
+            for values in [("cpu-tiled", 1, None), ("cpu-tiled", 21, None), ("accelerator-tiled", 2, None)]
+        ),
+    ],
+)
+def test_tied_features_are_chosen_equally_often(plan_name, depth, bins, monkeypatch):
+    monkeypatch.setattr(data_module, "_MAX_WINDOWED_CHANNELS", 0)
+    X, y = blobs(rows=ROWS)
+    with using(plan_name):
+        data = jb.prepare(np.tile(X[:, :1], FEATURES), max_bins=bins)
+        learner = jb.Tree(depth, min_leaf_rows=1 + 4 * (depth > 2))
+        first, again, other = (jb.fit(data, y, 280, learner=learner, key=key) for key in (1, 1, 2))
+    counts = np.bincount(first.hypotheses.feature[:, 0], minlength=FEATURES)
+    assert first.rounds_used == 280
+    assert 20 < counts.min() <= counts.max() < 60
+    assert_identical(first, again)
+    assert (first.hypotheses.feature != other.hypotheses.feature)[:, 0].mean() > 0.7
+
+
+def test_many_classes_still_find_the_best_categories(monkeypatch):
+    """Only some classes then get an order of the categories: those that the categories tell most about."""
+    monkeypatch.setattr("jaxboost._search.histogram.search._MAX_ORDERED_SUMS", 0)
+    rng = np.random.default_rng(0)
+    codes = rng.integers(12, size=(600, 1))
+    y = np.where(codes[:, 0] % 3 == 1, 7, rng.integers(7, size=600))
+    model = jb.fit(jb.prepare(codes, categorical=[0]), y, 1)
+    np.testing.assert_array_equal(model.predict(codes) == 7, y == 7)
+
+
+def test_a_bin_for_each_value_gives_the_exact_model():
+    X, y = blobs()
+    X = np.round(X * 4)
+    assert_same_trees(jb.fit(jb.prepare(X, max_bins=64), y, 30), jb.fit(X, y, 30))
+
+
+def test_tall_data_with_few_values_is_binned_without_loss():
+    X, _ = blobs(rows=2100)
+    data = jb.prepare(np.round(X * 4))
+    assert isinstance(data.numeric, Bins)
+    np.testing.assert_array_equal(
+        np.take_along_axis(data.numeric.highest, data.numeric.codes, 1).T[:2100], np.round(X * 4)
+    )
+    assert isinstance(jb.prepare(X).numeric, Order)
+
+
+def test_bins_are_even_and_a_common_value_does_not_use_them_up():
+    x = np.random.default_rng(0).random(40_000)
+    codes = np.asarray(jb.prepare(np.column_stack([x, np.where(x < 0.9, 0, x)]), max_bins=32).numeric.codes)
+    assert (np.bincount(codes[0]) == 1250).all()
+    assert len(np.unique(codes[1])) >= 24
+
+
+def test_training_rows_outside_the_sample_are_routed_as_in_prediction():
+    X, y = blobs()
+    model = jb.fit(jb.prepare(X, max_bins=24), y, 30, sampler=jb.Subsample(0.1))
+    np.testing.assert_allclose(model.staged_error(X, y), model.history.train_error, atol=1e-6)
+
+
+def test_a_threshold_between_neighbouring_floats_separates_them():
+    low = np.float32([8.00000095, -1e-37, 3e38, -3e38, 1])
+    high = np.float32([8.00000191, 0, 3.4e38, 3e38, 3])
+    middle = np.asarray(midpoint(low, high))
+    assert ((low <= middle) & (middle < high)).all()
+    assert middle[[0, 3, 4]].tolist() == [low[0], 0, 2]
+
+
+@pytest.mark.parametrize(("rows", "groups"), [(100, 3), (200_000, 30), (200_000, 1000)])
+def test_group_sums_are_accurate_in_light_groups_too(rows, groups):
+    rng = np.random.default_rng(0)
+    group = np.minimum(rng.integers(2 * groups, size=rows), groups) * (rng.random(rows) < 0.5)
+    values = (rng.random(rows) * 10.0 ** -(group % 25)).astype(np.float32)
+    expected = np.bincount(group, values.astype(float))[:groups]
+    np.testing.assert_allclose(
+        jax.jit(group_sum, static_argnums=(2, 3))(values[:, None], group, groups, tuning.default_tuning())[
+            :, 0
+        ],
+        expected,
+        rtol=2e-6,
+    )
+
+
+@pytest.mark.slow
+def test_a_large_matrix_used_in_place_gives_the_same_model_as_a_copy():
+    X, y = blobs(rows=1100, features=4000)
+    assert_identical(jb.fit(X, y, 5), jb.fit(jb.prepare(X), y, 5))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("bins", [None, 16])
+def test_fit_lowers_for_accelerators(platform, bins):
+    X, y = blobs(rows=2000)
+    with using("accelerator"):
+        fit = jax.jit(lambda X, y: jb.fit(jb.prepare(X, max_bins=bins), y, 3).predict(X))
+        text = fit.trace(X, y).lower(lowering_platforms=(platform,)).as_text()
+    assert "stablehlo.while" in text
+    assert "callback" not in text
