@@ -26,7 +26,8 @@ from jaxboost._core.targets import Targets
 from jaxboost._model.model import Model
 from jaxboost._model.records import join, on_host, take_rounds
 from jaxboost._search.data import Data
-from jaxboost._search.sharding.features import ShardedData
+from jaxboost._search.features import Features
+from jaxboost._search.sharding.features import ShardedFeatures
 from jaxboost.learners import Learner
 from jaxboost.rules import Rule
 from jaxboost.samplers import Sampler
@@ -78,14 +79,14 @@ def cross_validate(
         folds_at_once = max(1, memory_size() // (4 * _bytes_per_fold(start, weights, data, rounds)))
     require_count("folds_at_once", folds_at_once, 1)
 
-    kind = jax.eval_shape(start, weights, data.anonymous()).targets.labels.kind
+    kind = jax.eval_shape(start, weights, data.features).targets.labels.kind
     checked = Metric.of("error" if metric is None else metric, kind)
     # A function that ignores its weights must not see the training rows, and the AUC need not sort them.
     most = max(int(np.count_nonzero(test)) for _, test in masks)
     masks = [[weights * counts for counts in fold] for fold in masks]
     scoring = _Scoring(checked, None if checked.choice == "error" else most)
-    data = data.owned() if is_traced(start, masks) else data
-    scores, status = _in_batches((start, data.anonymous(), scoring), masks, rounds, folds_at_once)
+    features = data.features.owned() if is_traced(start, masks) else data.features
+    scores, status = _in_batches((start, features, scoring), masks, rounds, folds_at_once)
     if not is_traced(status) and len(diverged := np.flatnonzero(status == Status.DIVERGED)):
         message = f"Folds {diverged.tolist()} ended with DIVERGED. {Status.DIVERGED.advice}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -110,11 +111,13 @@ class _Scoring(PyTree):
         return Partial(_measure, self.metric, state.rule, Targets.of(y, test, state.targets.labels), rows)
 
 
-def _in_batches(shared: tuple[Partial, Data, _Scoring], masks: list[Any], rounds: int, at_once: int) -> Any:
+def _in_batches(
+    shared: tuple[Partial, Features, _Scoring], masks: list[Any], rounds: int, at_once: int
+) -> Any:
     """`_score_folds` for `at_once` folds at a time. On a CPU, each core takes a batch of those."""
     data, count, xp = shared[1], len(masks), array_module(shared, masks)
     # Devices that exchange sums must all run their programs in one order.
-    threaded = xp is np and data.tuning.is_cpu and not isinstance(data, ShardedData)
+    threaded = xp is np and data.tuning.is_cpu and not isinstance(data, ShardedFeatures)
     threads = min(thread_count() if threaded else 1, at_once, count)
     size = tile_size(count, min(at_once // threads, -(-count // threads)))
     masks = masks + masks[-1:] * (-count % size)  # equal batches share one program
@@ -142,8 +145,8 @@ def _row_counts(listed: Any, weights: Any, rows: int, fold: int) -> Any:
 
 def _bytes_per_fold(start: Partial, weights: Any, data: Data, rounds: int) -> int:
     """A generous estimate: the records of all rounds, and a few dozen temporary copies of the scores."""
-    state = jax.eval_shape(start, weights, data.anonymous())
-    records = rounds * size_in_bytes(round_shapes(state, data.anonymous()))
+    state = jax.eval_shape(start, weights, data.features)
+    records = rounds * size_in_bytes(round_shapes(state, data.features))
     copies = 64 + (8 * rounds if state.targets.labels.kind == "regression" else 0)
     search = (
         256 * data.shape[1] * state.targets.labels.outputs
@@ -153,7 +156,7 @@ def _bytes_per_fold(start: Partial, weights: Any, data: Data, rounds: int) -> in
 
 @functools.partial(jit, static_argnames="rounds")
 def _score_folds(
-    start: Partial, data: Data, scoring: _Scoring, masks: Array, rounds: int
+    start: Partial, data: Features, scoring: _Scoring, masks: Array, rounds: int
 ) -> tuple[Array, Array]:
     """From `[folds, 2, rows]` training and test weights, `[folds, rounds]` metrics and `[folds]` statuses."""
 

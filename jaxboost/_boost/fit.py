@@ -95,7 +95,7 @@ def fit(
         require(
             checkpoint is None, "checkpoint= writes a file, so it cannot be used inside jit, vmap or grad."
         )
-        after, infos = run_rounds(state.anonymous(), data.owned().anonymous(), rounds)
+        after, infos = run_rounds(state.anonymous(), data.features.owned(), rounds)
         model = _assemble(after.replace(schema=state.schema), resume, [infos], total)
         return model if judge is None else judge.keep_best(model)
 
@@ -136,12 +136,12 @@ class _Run:
     """A concrete fit. Calling the compiled scan a chunk at a time lets Python watch, stop and save it."""
 
     def __init__(self, start: State, data: Data, earlier: Model | None) -> None:
-        self._schema, self._data, self._earlier = start.schema, data.anonymous(), earlier
+        self._schema, self._data, self._earlier = start.schema, data.features, earlier
         # Replaced whole, so that Ctrl-C cannot catch the state and the records out of step.
         self._reached: tuple[State, list[Info]] = start.anonymous(), []
         size = size_in_bytes(round_shapes(self.state, self._data))
-        self._length = max(1, min(data.tuning.chunk_rounds, _CHUNK_BYTES // size))
-        self._count = _CHUNK_SECONDS * data.tuning.cells_a_second / math.prod(data.shape)
+        self._length = max(1, min(data.features.tuning.chunk_rounds, _CHUNK_BYTES // size))
+        self._count = _CHUNK_SECONDS * data.features.tuning.cells_a_second / math.prod(data.shape)
 
     @property
     def state(self) -> State:

@@ -71,7 +71,7 @@ class Checkpoint:
             raise ValueError(f"checkpoint is in {Path(path).parent}, which is not a folder.")
         settings = start.rule, start.learner, start.sampler
         digest = hashlib.sha256(repr((jax.tree.map(lambda _: 0, settings), start.schema)).encode())
-        bins = getattr(data.numeric, "highest", None)
+        bins = getattr(data.features.numeric, "highest", None)
         targets, resumed = start.targets, (start.rounds_used, start.rule_state.margins)
         # A matrix gives the same bytes however it is divided into arrays.
         for leaf in jax.tree.leaves(

@@ -21,6 +21,7 @@ from jaxboost._inputs.labels import find_classes, read_weights, read_y, require_
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info, on_host
 from jaxboost._search.data import Data
+from jaxboost._search.features import Features
 from jaxboost.learners import Learner, Tree
 from jaxboost.rules import Discrete, Rule
 from jaxboost.rules.base import NEGLIGIBLE
@@ -50,7 +51,7 @@ def init(
     rule, learner, sampler = settings_of(rule, learner, sampler, resume)
     data = learner.prepare(data)
     start, weights = starter(data, y, weights, rule, learner, sampler, key, num_classes, resume)
-    return start(weights, data.anonymous()).replace(rows=data.rows, schema=data.schema)
+    return start(weights, data.features).replace(rows=data.rows, schema=data.schema)
 
 
 def starter(
@@ -79,7 +80,7 @@ def starter(
     else:
         classes = resume.labels.classes
         resume.schema.check_same(data)
-        more_categories = data.schema is not None and data.schema.categories > resume.schema.categories
+        more_categories = data.schema.categories > resume.schema.categories
         require(not more_categories, "X has categories that the resumed model lacks. Pass X unprepared.")
         resume.labels.check_shape(y)
         require_known(y, classes)
@@ -92,15 +93,15 @@ def starter(
     key, earlier = on_host(key), None if resume is None else on_host(resume.anonymous())
     start = Partial(_STARTS[kind], pad_rows(y, padded), classes, *settings, key, in_range, earlier)
     weights = pad_rows(weights, padded, "constant")
-    if not is_traced(start, weights, data) and data.device is not None:
-        _require_round_memory(start, weights, data.anonymous(), y.shape[1] if y.ndim == 2 else len(classes))
+    if not is_traced(start, weights, data) and data.features.device is not None:
+        _require_round_memory(start, weights, data.features, y.shape[1] if y.ndim == 2 else len(classes))
     return start, weights
 
 
-def _require_round_memory(start: Partial, weights: Any, data: Data, outputs: int) -> None:
+def _require_round_memory(start: Partial, weights: Any, data: Features, outputs: int) -> None:
     """Refuse a fit whose rounds cannot run. If there is little to spare, ask the compiler what they take."""
     rows, features = data.source.shape
-    indexes = [index for index in (data.numeric, data.categorical) if index is not None]
+    indexes = data.indexes
     bins = sum(getattr(index, "size", 0) for index in indexes)
     items = rows + bins if indexes else rows + rows * features // 8
     if fits_in_memory(_GENEROUS_BYTES * max(outputs, 1) * items):
@@ -178,7 +179,7 @@ def _start(
     in_range: Array,
     earlier: Model | None,
     weights: Array,
-    data: Data,
+    data: Features,
 ) -> State:
     targets, status = encode(y, weights, classes, kind)
     status = first_status({Status.BAD_FEATURES: ~data.valid, Status.BAD_SETTING: ~in_range}, status)
@@ -208,19 +209,19 @@ def step(state: State, data: Any) -> tuple[State, Info]:
         data: the features that `init` was given. Pass them prepared, or they are sorted on every call.
     """
     with running_on(device_of(state)):
-        data = state.learner.prepare(data).owned()
+        data = state.learner.prepare(data)
         if data.rows != state.rows or data.source.shape[0] != len(state.targets.y):
             raise ValueError("step needs the same data that init was given, prepared in the same way.")
-        after, info = _round(state.anonymous(), data.anonymous())
+        after, info = _round(state.anonymous(), data.features.owned())
     return after.replace(rows=state.rows, schema=state.schema), info
 
 
 @jit
-def _round(state: State, data: Data) -> tuple[State, Info]:
+def _round(state: State, data: Features) -> tuple[State, Info]:
     return data.run(functools.partial(_boost_once, data=data), state)
 
 
-def _boost_once(state: State, data: Data) -> tuple[State, Info]:
+def _boost_once(state: State, data: Features) -> tuple[State, Info]:
     rule, targets = state.rule, state.targets
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key, impl="threefry2x32"), state.rounds_used)
     sample_key, learner_key = jax.random.split(key)
@@ -260,14 +261,14 @@ def _boost_once(state: State, data: Data) -> tuple[State, Info]:
     return after, info
 
 
-def round_shapes(state: State, data: Data) -> Info:
+def round_shapes(state: State, data: Features) -> Info:
     """The shapes of one round's record, without running it."""
     return _round.eval_shape(state, data)[1]
 
 
 @functools.partial(jit, static_argnames="length")
 def run_rounds(
-    state: State, data: Data, length: int, count: Array | None = None, watch: Partial | None = None
+    state: State, data: Features, length: int, count: Array | None = None, watch: Partial | None = None
 ) -> tuple[State, Any]:
     """Scan over `length` rounds, for an anonymous state and data.
 

@@ -61,7 +61,7 @@ class Schema:
 
     def read(self, X: Any) -> Source:
         """Check that `X` has these columns, and convert those that need it."""
-        if isinstance(X, Encoded):
+        if isinstance(X, Converted):
             self.check_same(X)
             return first_rows(X.source, X.shape[0])
         X = as_table(X)
@@ -76,9 +76,9 @@ class Schema:
         X = X if self.conversions or self.times else unwrapped(X)  # these must see their columns' own types
         return _convert(X, self, names, holds_numbers(X) and _needs_clipping(X, names))
 
-    def check_same(self, X: "Encoded") -> None:
+    def check_same(self, X: "Converted") -> None:
         """Raise unless `X` was encoded as this schema would."""
-        other = X.schema or self
+        other = X.schema
         self._check(X.shape[1], X.source.identity, other.names)
         if (other.conversions, other.categorical) != (self.conversions, self.categorical):
             raise ValueError(
@@ -127,11 +127,11 @@ class Schema:
             )
 
 
-class Encoded(PyTree):
+class Converted:
     """Features that are already converted under a schema, and so can pass through `jit`."""
 
     source: Source
-    schema: Schema | None = static()
+    schema: Schema
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -139,9 +139,16 @@ class Encoded(PyTree):
         return self.source.shape
 
 
-def infer(X: Any, categorical: Iterable[Any] | None = None) -> Encoded:
+class Encoded(Converted, PyTree):
+    """Converted features with no index, as `Model.encode` gives them."""
+
+    source: Source
+    schema: Schema = static()
+
+
+def infer(X: Any, categorical: Iterable[Any] | None = None) -> Converted:
     """Read training features. A frame's text and category columns are categorical without being named."""
-    if isinstance(X, Encoded):
+    if isinstance(X, Converted):
         if categorical is not None:
             raise ValueError("X is already encoded, so categorical= cannot be changed. Pass the original X.")
         return X

@@ -17,9 +17,10 @@ from jaxboost._backend.tuning import Tuning, default_device, default_tuning, dev
 from jaxboost._core.pytree import PyTree, is_traced
 from jaxboost._core.status import require_count
 from jaxboost._inputs.columns import is_frame
-from jaxboost._inputs.schema import Encoded, Schema, infer
+from jaxboost._inputs.schema import Converted, Schema, infer
 from jaxboost._search.columns import Columns
 from jaxboost._search.data import Data
+from jaxboost._search.features import Features
 from jaxboost._search.recipe import Recipe, require_index_memory
 from jaxboost._search.sharding.build import distribute
 from jaxboost.sources import Borrowed, Matrix, Source, aligned_empty, first_rows, with_rounded_rows
@@ -57,9 +58,9 @@ def prepare(
 @beside_data
 def with_index(X: Any) -> Data:
     """`X` as a tree needs it. Unlike `prepare`, this may use the caller's memory in place."""
-    if isinstance(X, Data) and (X.numeric is not None or X.categorical is not None):
-        return X.tuned()
-    max_bins = _schema(X).max_bins if isinstance(X, Encoded) else None
+    if isinstance(X, Data) and X.features.indexes:
+        return X.replace(features=X.features.tuned())
+    max_bins = X.schema.max_bins if isinstance(X, Converted) else None
     return _prepare(X, max_bins, None, None, None, borrow=True)
 
 
@@ -74,15 +75,15 @@ def without_index(X: Any) -> Data:
             needed = jnp.result_type(float).itemsize * rows * features
             require_memory(needed, "X as a dense matrix", "Use jb.Tree, which reads a tile at a time.")
         source = Matrix(_place(source, borrow=False).dense())
-        valid = X.valid if isinstance(X, Data) else _is_valid(source, _schema(encoded))
-        return _kept_with(X, Data(source, encoded.schema, None, None, None, valid, rows, tuning))
+        valid = X.features.valid if isinstance(X, Data) else _is_valid(source, encoded.schema)
+        return _kept_with(X, Data(Features(source, None, None, None, valid, tuning), encoded.schema, rows))
 
 
 @contextlib.contextmanager
 def _planned(X: Any) -> Iterator[Tuning]:
     """A context in which work on concrete `X` is done at once. Gives the tuning for its device."""
     if is_traced(X):  # which could yet be compiled for any device
-        yield X.tuning if isinstance(X, Data) else default_tuning().portable()
+        yield X.features.tuning if isinstance(X, Data) else default_tuning().portable()
         return
     with eagerly():
         yield default_tuning()
@@ -90,12 +91,8 @@ def _planned(X: Any) -> Iterator[Tuning]:
 
 def _kept_with(X: Any, data: Data) -> Data:
     """`data`, committed to its device if `X` is, so that JAX runs all work on it there."""
-    stays = isinstance(X, jax.Array | PyTree) and is_committed(X) and device_of(X) == data.device
-    return jax.device_put(data, data.device) if stays else data
-
-
-def _schema(encoded: Encoded) -> Schema:
-    return encoded.schema or Schema(encoded.shape[1])
+    stays = isinstance(X, jax.Array | PyTree) and is_committed(X) and device_of(X) == data.features.device
+    return jax.device_put(data, data.features.device) if stays else data
 
 
 def _prepare(
@@ -110,7 +107,7 @@ def _prepare(
             require_index_memory(X.shape, max_bins, tuning, _is_copied(X, borrow))
         encoded = infer(X, categorical)
         schema, rows = (
-            dataclasses.replace(_schema(encoded), max_bins=max_bins and int(max_bins)),
+            dataclasses.replace(encoded.schema, max_bins=max_bins and int(max_bins)),
             encoded.shape[0],
         )
         require_count("The number of rows in X", rows, 1, MAX_ROWS)
@@ -129,7 +126,7 @@ def _prepare(
         if tuning.is_cpu:
             source = _place(source, borrow)
         mask, valid = recipe.categorical_mask(schema.width), _is_valid(source, schema)
-        return _kept_with(X, Data(source, schema, *indexes, mask, valid, rows, tuning))
+        return _kept_with(X, Data(Features(source, *indexes, mask, valid, tuning), schema, rows))
 
 
 def _is_valid(source: Source, schema: Schema) -> Any:

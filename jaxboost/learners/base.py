@@ -9,6 +9,7 @@ from jax import Array
 from jaxboost._core.settings import Settings
 from jaxboost._core.task import Task, Vote
 from jaxboost._search.data import Data
+from jaxboost._search.features import Features
 from jaxboost._search.prepare import without_index
 from jaxboost.samplers import draw_rows
 from jaxboost.sources import Source
@@ -46,7 +47,7 @@ class Learner(Settings):
         """Training features in the form that `train` needs."""
         return without_index(X)
 
-    def train(self, data: Data, task: Task, key: Array, vote: Vote) -> tuple[Any, Array]:
+    def train(self, data: Features, task: Task, key: Array, vote: Vote) -> tuple[Any, Array]:
         """A hypothesis, and its votes on the training rows."""
         X = data.source.dense()
 

@@ -42,7 +42,7 @@ class NumericLearner(Learner):
 
     def prepare(self, X: Any) -> Data:
         data = super().prepare(X)
-        if data.schema is not None and data.schema.categorical:
+        if data.schema.categorical:
             names = [data.schema.name(j) for j in data.schema.categorical[:5]]
             raise ValueError(
                 f"{type(self).__name__} needs numeric features, but {names} are categorical. "

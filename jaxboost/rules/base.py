@@ -1,6 +1,6 @@
 """What all rules share: weights from margins, and the weighted error."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +58,7 @@ class Rule(Settings):
     kinds: ClassVar[tuple[Kind, ...]] = ("classes",)
     criterion: ClassVar[str] = "gini"
     spent_error: ClassVar[float] = 1.0  # after a round with more error, a useless draw ends a random fit
+    combination: ClassVar[Literal["sum", "median"]] = "sum"  # of the votes, weighted by their alphas
     per_class: ClassVar[bool] = False  # whether each class is a two-class problem of its own
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:

@@ -1,7 +1,7 @@
 """AdaBoost.R2."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -37,6 +37,7 @@ class R2(Rule):
     loss: str = static(default="linear")
 
     kinds: ClassVar[tuple[Kind, ...]] = ("regression",)
+    combination: ClassVar[Literal["sum", "median"]] = "median"
     spent_error: ClassVar[float] = 0.4
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from sklearn.utils import Tags, check_random_state
 from jaxboost._boost.fit import MAX_ROUNDS, fit
 from jaxboost._core.status import Status, require, require_count
 from jaxboost._inputs.names import frame_names
-from jaxboost._inputs.schema import Encoded, infer
+from jaxboost._inputs.schema import Converted, Encoded, infer
 from jaxboost._inputs.tables import as_table
 from jaxboost._model.model import Model
 from jaxboost._model.predictions import as_they_are
@@ -93,7 +93,6 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         fitted.n_samples_fit_ = features.shape[0]
         training, validation = fitted._labelled(features, y, sample_weight, reset=earlier is None), None
         if X_val is not None:
-            assert features.schema is not None
             features = Encoded(features.schema.read(X_val), features.schema)
             validation = fitted._labelled(features, y_val, sample_weight_val, reset=False)
         elif self.n_iter_no_change is not None:
@@ -157,7 +156,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
     def _rule(self) -> Rule:
         raise NotImplementedError
 
-    def _labelled(self, X: Encoded, y: Any, sample_weight: Any, reset: bool) -> Rows:
+    def _labelled(self, X: Converted, y: Any, sample_weight: Any, reset: bool) -> Rows:
         """Rows as the model takes them. With `reset`, the conversion of `y` is learned from them."""
         raise NotImplementedError
 
@@ -168,9 +167,9 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
     def _read(self, X: Any) -> Any:
         """`X` as a source of the model's features, with scikit-learn's warnings about names."""
         model, name = self._model, type(self).__name__
-        X = X if isinstance(X, Encoded) else as_table(X)
+        X = X if isinstance(X, Converted) else as_table(X)
         source = model.read(X)
-        if not isinstance(X, Encoded) and (frame_names(X) is None) != (model.schema.names is None):
+        if not isinstance(X, Converted) and (frame_names(X) is None) != (model.schema.names is None):
             has, was = ("has", "without") if model.schema.names is None else ("does not have valid", "with")
             warnings.warn(f"X {has} feature names, but {name} was fitted {was} feature names", stacklevel=2)
         return source

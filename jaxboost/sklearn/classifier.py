@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from jaxboost._backend.compiled import jit
 from jaxboost._core.status import require
 from jaxboost._inputs.columns import is_missing, is_sparse
-from jaxboost._inputs.schema import Encoded
+from jaxboost._inputs.schema import Converted
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
 from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.sklearn.base import BaseAdaBoost
@@ -105,7 +105,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         require(self.algorithm in known, f"algorithm must be one of {known}; got {self.algorithm!r}.")
         return ALGORITHMS[self.algorithm](rate_of(self.learning_rate))
 
-    def _labelled(self, X: Encoded, y: Any, sample_weight: Any, reset: bool) -> Rows:
+    def _labelled(self, X: Converted, y: Any, sample_weight: Any, reset: bool) -> Rows:
         y, weights = _read_labels(y, X.shape[0]), read_sample_weight(sample_weight, X.shape[0])
         if y.ndim == 2:
             require(

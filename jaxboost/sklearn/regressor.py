@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
-from jaxboost._inputs.schema import Encoded
+from jaxboost._inputs.schema import Converted
 from jaxboost.rules import R2, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
@@ -81,7 +81,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
     def _rule(self) -> Rule:
         return R2(rate_of(self.learning_rate), loss=self.loss)
 
-    def _labelled(self, X: Encoded, y: Any, sample_weight: Any, reset: bool) -> Rows:
+    def _labelled(self, X: Converted, y: Any, sample_weight: Any, reset: bool) -> Rows:
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True)
         check_consistent_length(range(X.shape[0]), y)
         weights = read_sample_weight(sample_weight, len(y))

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from jaxboost._core.status import require
-from jaxboost._inputs.schema import Encoded
+from jaxboost._inputs.schema import Converted, Encoded
 from jaxboost.sources import Matrix
 
 MAX_MERGED_CELLS = 2**16
@@ -15,7 +15,7 @@ MAX_MERGED_CELLS = 2**16
 class Rows(NamedTuple):
     """Labelled rows, converted for the model."""
 
-    X: Encoded
+    X: Converted
     y: np.ndarray
     weights: np.ndarray
 
@@ -50,10 +50,10 @@ def merged(rows: Rows) -> Rows:
     return Rows(_taken(X, order[starts]), y[order[starts]], np.add.reduceat(weights[order], starts))
 
 
-def _is_matrix(X: Encoded) -> bool:
+def _is_matrix(X: Converted) -> bool:
     """Whether rows can be picked from `X`: it is neither sparse, nor computed on demand, nor indexed."""
     return type(X) is Encoded and isinstance(X.source, Matrix)
 
 
-def _taken(X: Encoded, index: np.ndarray) -> Encoded:
-    return X.replace(source=Matrix(np.asarray(X.source.host_view())[index]))
+def _taken(X: Converted, index: np.ndarray) -> Encoded:
+    return Encoded(Matrix(np.asarray(X.source.host_view())[index]), X.schema)

@@ -18,14 +18,13 @@ from jaxboost._core.pytree import is_traced, static
 from jaxboost._core.status import require
 from jaxboost._inputs.schema import Schema
 from jaxboost._search.columns import Columns
+from jaxboost._search.data import Data
 from jaxboost._search.recipe import Recipe
-from jaxboost._search.sharding.features import ShardedData, Spread
+from jaxboost._search.sharding.features import ShardedFeatures, Spread
 from jaxboost.sources import Matrix, Source, pad_rows
 
 
-def distribute(
-    source: Source, schema: Schema, max_bins: int | None, mesh: Any, shard: str | None
-) -> ShardedData:
+def distribute(source: Source, schema: Schema, max_bins: int | None, mesh: Any, shard: str | None) -> Data:
     """Divide a source among the devices of `mesh`, over all of its axes."""
     require(
         isinstance(mesh, Mesh), "shard= needs mesh=, such as jax.make_mesh((jax.device_count(),), ('data',))."
@@ -51,9 +50,8 @@ def distribute(
     spread = Spread(
         sources, mesh, by_rows, block, (block * mesh.size if by_rows else rows, features), source.identity
     )
-    return ShardedData(
-        spread, schema, numeric, categorical, recipe.categorical_mask(features), np.True_, rows, recipe.tuning
-    )
+    mask = recipe.categorical_mask(features)
+    return Data(ShardedFeatures(spread, numeric, categorical, mask, np.True_, recipe.tuning), schema, rows)
 
 
 def _is_scattered(values: Any) -> bool:

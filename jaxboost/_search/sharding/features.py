@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxboost._core.pytree import static
-from jaxboost._search.data import Data
+from jaxboost._search.features import Features
 from jaxboost._search.level import Level, Split, first_best
 from jaxboost.sources import Source
 
@@ -88,7 +88,7 @@ class Spread(Source):
         return lax.psum(jnp.where(owned, values, 0), self.axes)
 
 
-class ShardedData(Data):
+class ShardedFeatures(Features):
     """Prepared data whose source is a `Spread`, and whose indexes are stacked like its parts."""
 
     source: Spread
@@ -98,8 +98,8 @@ class ShardedData(Data):
         return None
 
     @property
-    def _parts(self) -> Data:
-        return Data(self.source.parts, None, self.numeric, self.categorical, None, None, 0, self.tuning)
+    def _parts(self) -> Features:
+        return Features(self.source.parts, self.numeric, self.categorical, None, None, self.tuning)
 
     def cells(self, features: Array) -> Array:
         return self.source.cells_of(self._parts, features)
@@ -120,17 +120,17 @@ class ShardedData(Data):
         search = self._split_rows if spread.by_rows else self._split_features
         return spread.on_each_device(search, self._parts, level, specs, P())
 
-    def _split_rows(self, part: Data, level: Level) -> Split:
+    def _split_rows(self, part: Features, level: Level) -> Split:
         """Integer histograms add up exactly, so every device finds the same split."""
         return part.split_local(level, functools.partial(lax.psum, axis_name=self.source.axes))
 
-    def _split_features(self, part: Data, level: Level) -> Split:
+    def _split_features(self, part: Features, level: Level) -> Split:
         """Each device proposes its best split, and the best proposal wins."""
         offset = self.source.offset
         if level.draw is not None:
             level = level.replace(draw=level.draw.replace(place=jnp.roll(level.draw.place, -offset)))
         own = part.split(level.replace(tie_seed=level.tie_seed + offset.astype(jnp.uint32)))
-        own = own.replace(feature=jnp.minimum(own.feature + offset, self.shape[1] - 1))
+        own = own.replace(feature=jnp.minimum(own.feature + offset, self.source.shape[1] - 1))
         proposals = jax.tree.map(
             lambda field: lax.all_gather(field, self.source.axes) if field.size else field[None], own
         )

@@ -13,7 +13,7 @@ from jaxboost._backend.sums import group_max, group_sum
 from jaxboost._backend.tuning import Tuning
 from jaxboost._core.pytree import PyTree
 from jaxboost._core.task import Task
-from jaxboost._search.data import Data
+from jaxboost._search.features import Features
 from jaxboost._search.level import FEW_NODES, Deposit, FeatureDraw, Level, Objective, SquaredError, choose
 from jaxboost.learners.tree.nodes import Nodes
 
@@ -38,7 +38,7 @@ class _Growth(PyTree):
     depth: Any
 
 
-def grow(data: Data, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Array]:
+def grow(data: Features, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Array]:
     """Fit a tree to `task`. Gives its nodes, and the leaf of each row.
 
     The splits have no gradient. The leaf values have one, in the weights and the targets.
@@ -65,7 +65,9 @@ def _blank(size: int, words: int) -> Nodes:
     return Nodes(whole, whole, real, flag, jnp.zeros((size, words), jnp.uint32), flag, real, real, real)
 
 
-def _split_level(data: Data, task: Task, limits: Limits, key: Array, width: int, growth: _Growth) -> _Growth:
+def _split_level(
+    data: Features, task: Task, limits: Limits, key: Array, width: int, growth: _Growth
+) -> _Growth:
     """Split every node of one level that can be split, and move the rows down."""
     tuning = data.tuning
     place = jnp.where(growth.node >= growth.first, growth.node - growth.first, width)

@@ -11,6 +11,7 @@ from jaxboost._core.status import require_count
 from jaxboost._core.task import Task, Vote
 from jaxboost._search.criteria import CRITERIA
 from jaxboost._search.data import Data
+from jaxboost._search.features import Features
 from jaxboost._search.prepare import with_index
 from jaxboost.learners.base import Learner
 from jaxboost.learners.tree.growth import SHALLOW, Limits, grow
@@ -56,7 +57,7 @@ class Tree(Learner):
     def prepare(self, X: Any) -> Data:
         return with_index(X)
 
-    def train(self, data: Data, task: Task, key: Array, vote: Vote) -> tuple[Nodes, Array]:
+    def train(self, data: Features, task: Task, key: Array, vote: Vote) -> tuple[Nodes, Array]:
         if task.num_classes is None and self.criterion is not None:
             raise ValueError(
                 f"This rule fits trees by squared error, so criterion={self.criterion!r} must be None."
