@@ -84,12 +84,6 @@ def sweep(
     return lax.scan(advance, start, items, unroll=tuning.unroll)[0]
 
 
-def tile_size(length: int, most: int) -> int:
-    """The size, at most `most` and at least 1, that covers `length` in the fewest and most even tiles."""
-    tiles = -(-length // max(most, 1))
-    return -(-length // tiles)
-
-
 def _members(group: Array, groups: int) -> Array:
     return group[None] == jnp.arange(groups, dtype=group.dtype)[:, None]
 

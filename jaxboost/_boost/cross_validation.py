@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from jaxboost._backend.compiled import jit
 from jaxboost._backend.memory import memory_size
 from jaxboost._backend.placement import beside_data
-from jaxboost._backend.sums import tile_size
+from jaxboost._backend.sizes import tile_size
 from jaxboost._backend.threads import in_threads, thread_count
 from jaxboost._boost.fit import MAX_ROUNDS
 from jaxboost._boost.metrics import Choice, Metric

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxboost._backend.compiled import jit
 from jaxboost._backend.memory import require_memory
-from jaxboost._backend.sums import tile_size
+from jaxboost._backend.sizes import tile_size
 from jaxboost._backend.threads import thread_count
 from jaxboost._backend.tuning import Tuning
 from jaxboost._core.pytree import is_traced

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxboost._backend.arrays import pack_bits, take
 from jaxboost._backend.compiled import jit
-from jaxboost._backend.sums import tile_size
+from jaxboost._backend.sizes import tile_size
 from jaxboost._backend.tuning import Tuning
 from jaxboost._core.pytree import PyTree, static
 from jaxboost._search.columns import Columns, for_each_tile

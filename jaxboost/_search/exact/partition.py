@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.arrays import take
-from jaxboost._backend.sums import running_sum, tile_size
+from jaxboost._backend.sizes import tile_size
+from jaxboost._backend.sums import running_sum
 from jaxboost._search.exact.index import Order
 from jaxboost._search.exact.search import Cut
 from jaxboost._search.level import Level, first_best

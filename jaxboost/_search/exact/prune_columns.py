@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.arrays import Sums, add_up, take
-from jaxboost._backend.sums import Swept, class_masses, empty_sweep, sweep, tile_size
+from jaxboost._backend.sizes import tile_size
+from jaxboost._backend.sums import Swept, class_masses, empty_sweep, sweep
 from jaxboost._backend.tuning import Tuning
 from jaxboost._search import trial
 from jaxboost._search.criteria import CRITERIA

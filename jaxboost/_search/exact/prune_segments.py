@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.arrays import UNCHECKED, in_row_major, pack_bits, stored, take
-from jaxboost._backend.sums import class_masses, empty_sweep, sum_together, sweep, tile_size
+from jaxboost._backend.sizes import tile_size
+from jaxboost._backend.sums import class_masses, empty_sweep, sum_together, sweep
 from jaxboost._search.exact.index import SEGMENT, Order
 from jaxboost._search.level import Objective
 

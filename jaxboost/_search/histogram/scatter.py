@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.arrays import UNCHECKED, stored, take
-from jaxboost._backend.sums import running_sum, tile_size
+from jaxboost._backend.sizes import tile_size
+from jaxboost._backend.sums import running_sum
 from jaxboost._backend.tuning import Tuning
 from jaxboost._search import trial
 from jaxboost._search.histogram.index import Bins

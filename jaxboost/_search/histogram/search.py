@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.arrays import pack_bits
-from jaxboost._backend.sums import empty_sweep, running_sum, sweep, tile_size
+from jaxboost._backend.sizes import tile_size
+from jaxboost._backend.sums import empty_sweep, running_sum, sweep
 from jaxboost._search.histogram.index import Bins
 from jaxboost._search.histogram.scatter import histograms, rows_in_play
 from jaxboost._search.level import (
