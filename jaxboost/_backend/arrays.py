@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._backend.sizes import ceil_div
 from jaxboost._backend.tuning import Tuning
 
 T = TypeVar("T")
@@ -69,6 +71,15 @@ def stored(arrays: T, tuning: Tuning) -> T:
 def in_row_major(array: Array) -> Array:
     """Store `array` with its last axis innermost, whatever the layout that it was made in."""
     return lax.optimization_barrier(array.ravel()).reshape(array.shape)
+
+
+def fold_tiles(length: int, size: int, add: Callable[[Array, T], T], start: T) -> T:
+    """Fold `add(first, value)` over tiles of `size` that cover `length`. The last overlaps the one before."""
+
+    def add_tile(tile: Array, value: T) -> T:
+        return add(jnp.minimum(tile * size, length - size).astype(jnp.int32), value)
+
+    return lax.fori_loop(0, ceil_div(length, size), add_tile, start)
 
 
 def scramble(words: Array) -> Array:

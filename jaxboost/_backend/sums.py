@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.arrays import UNCHECKED
+from jaxboost._backend.sizes import ceil_div
 from jaxboost._backend.tuning import Tuning
 
 T = TypeVar("T")
@@ -31,12 +32,6 @@ def running_sum(steps: Array, tuning: Tuning) -> Array:
     if tuning.is_cpu and (tuning.fuses_loops or not 16 < steps[0].size < 256):
         return lax.scan(lambda total, step: (total + step,) * 2, jnp.zeros_like(steps[0]), steps)[1]
     return jnp.cumsum(steps, axis=0, dtype=steps.dtype)
-
-
-def class_masses(edge: Array, weight: Array) -> tuple[Array, Array]:
-    """Two masses from their difference and their sum, without the overflow of `weight + edge`."""
-    second = (weight >> 1) - (edge >> 1)
-    return weight - second, second
 
 
 class Swept(NamedTuple):
@@ -105,7 +100,7 @@ def group_sum(values: Array, group: Array, groups: int, tuning: Tuning) -> Array
         return jnp.where(_members(group, groups)[:, None], values.T[None], 0).sum(2)
     # A CPU scatters in order, and short runs of additions do not drift.
     block = jnp.arange(rows, dtype=group.dtype) // _BLOCK
-    sums = jnp.zeros((-(-rows // _BLOCK) * (groups + 1), columns), values.dtype)
+    sums = jnp.zeros((ceil_div(rows, _BLOCK) * (groups + 1), columns), values.dtype)
     sums = sums.at[block * (groups + 1) + group].add(values, **UNCHECKED)
     return sums.reshape(-1, groups + 1, columns).sum(0)[:groups]
 

@@ -1,4 +1,4 @@
-"""How each platform wants the search laid out. A tuning changes speed, never results."""
+"""Tile sizes and loop forms for each kind of device. A tuning changes speed, never results."""
 
 import dataclasses
 from typing import Any
@@ -26,13 +26,22 @@ class Tuning:
     """From this many rows on, a CPU builds the histograms of several columns side by side."""
     cells_a_second: int
     """A rough rate of search, for sizing the first chunk of rounds."""
-    min_tile_lanes: int = 16
-    """The fewest lanes in a tile of a CPU's pruned search, however long they are."""
-    kernels: bool = False
-    """Whether the kernels of hopper.py may be used for the problems that they fit."""
+    min_tile_columns: int = 16
+    """The fewest columns in a tile of a CPU's pruned search, however long they are."""
+    mosaic: bool = False
+    """Whether the Mosaic GPU kernels may be used where they fit."""
+    exact_kernel: str | None = None
+    """The name of a kernel that a presorted index must use, for tests and benchmarks."""
+    histogram_kernel: str | None = None
+    """The same for a binned index."""
 
     def portable(self) -> "Tuning":
-        return dataclasses.replace(self, kernels=False)
+        return dataclasses.replace(self, mosaic=False)
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether the device reads NumPy's memory in place. Indexes are then built by NumPy, on all cores."""
+        return self.is_cpu
 
     def scans(self, lanes: int, steps: int) -> bool:
         """Whether to take running sums step by step, and not as a parallel prefix sum."""
@@ -106,7 +115,7 @@ def tuning_for(device: jax.Device) -> Tuning:
     if device.platform == "cpu":
         return CPU
     is_hopper = getattr(device, "compute_capability", None) == "9.0"
-    return dataclasses.replace(ACCELERATOR, kernels=is_hopper)
+    return dataclasses.replace(ACCELERATOR, mosaic=is_hopper)
 
 
 def default_tuning() -> Tuning:

@@ -1,7 +1,7 @@
-"""Split criteria, on integer class masses with the class axis first.
+"""Split criteria, on quantized class weights with the class axis first.
 
-A criterion is an impurity that is concave in the masses, so the gain of a cut is convex in the
-masses on its left. So is the drop in squared error, in the weight and the residual on its left.
+A criterion is an impurity that is concave in those weights, so the gain of a cut is convex in the
+weights on its left. So is the drop in squared error, in the weight and the residual there.
 """
 
 import functools
@@ -20,25 +20,25 @@ def _real(count: Array) -> Array:
 class Criterion:
     """An impurity that is a sum of one concave `share` for each class."""
 
-    def share(self, mass: Array, weight: Array) -> Array:
-        """The impurity due to a class that holds `mass` of a node's `weight`."""
+    def share(self, own: Array, weight: Array) -> Array:
+        """The impurity due to a class that holds `own` of a node's `weight`."""
         raise NotImplementedError
 
-    def class_gain(self, mass: Array, weight: Array, total_mass: Array, total_weight: Array) -> Array:
-        """The drop in one class's share, when `mass` of it and `weight` in all go left."""
-        after = self.share(mass, weight) + self.share(total_mass - mass, total_weight - weight)
-        return self.share(total_mass, total_weight) - after
+    def class_gain(self, own: Array, weight: Array, total_own: Array, total_weight: Array) -> Array:
+        """The drop in one class's share, when `own` of it and `weight` in all go left."""
+        after = self.share(own, weight) + self.share(total_own - own, total_weight - weight)
+        return self.share(total_own, total_weight) - after
 
     def pair_gain(self, first: Array, second: Array, total: Sums) -> Array:
-        """The gain for two classes, with masses `first` and `second` on the left."""
+        """The gain for two classes, with weights `first` and `second` on the left."""
         return 2 * self.class_gain(first, first + second, total[0], total[0] + total[1])
 
-    def impurity(self, masses: Array) -> Array:
-        """The impurity of `[classes, ...]` masses, in units of mass."""
-        return add_up(self.share(masses, add_up(masses)[None]))
+    def impurity(self, by_class: Array) -> Array:
+        """The impurity of `[classes, ...]` weights, in units of weight."""
+        return add_up(self.share(by_class, add_up(by_class)[None]))
 
     def gain(self, left: Array, total: Array) -> Array:
-        """The drop in impurity when `left` of the `total` masses go left."""
+        """The drop in impurity when `left` of the `total` weights go left."""
         if len(left) == 2:
             return self.pair_gain(left[0], left[1], total)
         weight, total_weight = add_up(left), add_up(total)
@@ -64,7 +64,7 @@ class Criterion:
             return self.pair_bound(before, after, total)
         step = after - before
         gain: Callable[[Array, Array], Array] = functools.partial(
-            self.class_gain, total_mass=total, total_weight=add_up(total)[None]
+            self.class_gain, total_own=total, total_weight=add_up(total)[None]
         )
         alone, rest = gain(after, add_up(before)[None] + step), gain(before, add_up(after)[None] - step)
         return add_up(jnp.maximum(alone, rest))
@@ -73,21 +73,21 @@ class Criterion:
 class Gini(Criterion):
     """`W * sum(p * (1 - p))` (Breiman et al., 1984)."""
 
-    def share(self, mass: Array, weight: Array) -> Array:
-        return _real(mass) * _real(weight - mass) / _real(jnp.maximum(weight, 1))
+    def share(self, own: Array, weight: Array) -> Array:
+        return _real(own) * _real(weight - own) / _real(jnp.maximum(weight, 1))
 
-    def class_gain(self, mass: Array, weight: Array, total_mass: Array, total_weight: Array) -> Array:
+    def class_gain(self, own: Array, weight: Array, total_own: Array, total_weight: Array) -> Array:
         # No difference of nearly equal impurities, and one division for all the classes of a cut.
         left, right = _real(weight), _real(total_weight - weight)
-        imbalance = _real(mass) * right - _real(total_mass - mass) * left
+        imbalance = _real(own) * right - _real(total_own - own) * left
         return imbalance * imbalance * (1 / (left * right * _real(total_weight) + 1))
 
 
 class Entropy(Criterion):
     """`-W * sum(p * ln(p))`."""
 
-    def share(self, mass: Array, weight: Array) -> Array:
-        return _real(mass) * jnp.log1p(_real(weight - mass) / _real(jnp.maximum(mass, 1)))
+    def share(self, own: Array, weight: Array) -> Array:
+        return _real(own) * jnp.log1p(_real(weight - own) / _real(jnp.maximum(own, 1)))
 
     def pair_gain(self, first: Array, second: Array, total: Sums) -> Array:
         weight, total_weight = first + second, total[0] + total[1]
@@ -99,18 +99,18 @@ class Entropy(Criterion):
 class Exponential(Criterion):
     """`W * sum(sqrt(p * (1 - p)))`: the normaliser Z of Schapire and Singer (1999)."""
 
-    def share(self, mass: Array, weight: Array) -> Array:
-        return jnp.sqrt(_real(mass) * _real(weight - mass))
+    def share(self, own: Array, weight: Array) -> Array:
+        return jnp.sqrt(_real(own) * _real(weight - own))
 
 
 class Error(Criterion):
     """`W * (1 - max(p))`: the weighted error. It is a sum of shares only for two classes."""
 
-    def share(self, mass: Array, weight: Array) -> Array:
-        return _real(jnp.minimum(mass, weight - mass)) / 2
+    def share(self, own: Array, weight: Array) -> Array:
+        return _real(jnp.minimum(own, weight - own)) / 2
 
-    def impurity(self, masses: Array) -> Array:
-        return _real(add_up(masses) - masses.max(0))
+    def impurity(self, by_class: Array) -> Array:
+        return _real(add_up(by_class) - by_class.max(0))
 
     def gain(self, left: Array, total: Array) -> Array:
         if len(left) == 2:

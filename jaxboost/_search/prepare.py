@@ -13,16 +13,16 @@ from jax.sharding import Mesh
 from jaxboost._backend.compiled import eagerly
 from jaxboost._backend.memory import require_memory
 from jaxboost._backend.placement import beside_data
-from jaxboost._backend.tuning import Tuning, default_device, default_tuning, device_of, is_committed
+from jaxboost._backend.tuning import Tuning, default_tuning, device_of, is_committed
 from jaxboost._core.pytree import PyTree, is_traced
 from jaxboost._core.status import require_count
 from jaxboost._inputs.columns import is_frame
 from jaxboost._inputs.schema import Converted, Schema, infer
-from jaxboost._search.columns import Columns
+from jaxboost._search.build import IndexBuilder, require_index_memory
 from jaxboost._search.data import Data
 from jaxboost._search.features import Features
-from jaxboost._search.recipe import Recipe, require_index_memory
-from jaxboost._search.sharding.build import distribute
+from jaxboost._search.reader import ColumnReader
+from jaxboost._search.sharding.distribute import distribute
 from jaxboost.sources import Borrowed, Matrix, Source, aligned_empty, first_rows, with_rounded_rows
 
 MAX_BINS = 2**16 - 1
@@ -51,6 +51,12 @@ def prepare(
         mesh: the devices to spread the data over, with `shard`.
         shard: "features" gives each device some columns, for wide data. "rows" gives each some
             rows, for tall data, and needs `max_bins`.
+
+    Example:
+        >>> X = np.arange(12.0).reshape(6, 2)
+        >>> data = jb.prepare(X)
+        >>> [int(jb.fit(data, y, 1).predict(X[:1])[0]) for y in ([0, 0, 0, 1, 1, 1], [1, 1, 0, 0, 0, 0])]
+        [0, 1]
     """
     return _prepare(X, max_bins, categorical, mesh, shard, borrow=False)
 
@@ -67,7 +73,7 @@ def with_index(X: Any) -> Data:
 @beside_data
 def without_index(X: Any) -> Data:
     """`X` as a plain matrix, for learners that search no index."""
-    with _planned(X) as tuning:
+    with _tuned(X) as tuning:
         encoded = infer(X)
         rows, features = encoded.shape
         source = first_rows(encoded.source, rows)
@@ -80,7 +86,7 @@ def without_index(X: Any) -> Data:
 
 
 @contextlib.contextmanager
-def _planned(X: Any) -> Iterator[Tuning]:
+def _tuned(X: Any) -> Iterator[Tuning]:
     """A context in which work on concrete `X` is done at once. Gives the tuning for its device."""
     if is_traced(X):  # which could yet be compiled for any device
         yield X.features.tuning if isinstance(X, Data) else default_tuning().portable()
@@ -100,33 +106,28 @@ def _prepare(
 ) -> Data:
     if max_bins is not None:
         require_count("max_bins", max_bins, 2, MAX_BINS)
-    with _planned(X) as tuning:
+    with _tuned(X) as tuning:
         # Before X is read, which for a large memory map takes minutes.
         if len(getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
             require_count("The number of rows in X", max(X.shape[0], 1), 1, MAX_ROWS)
             require_index_memory(X.shape, max_bins, tuning, _is_copied(X, borrow))
         encoded = infer(X, categorical)
-        schema, rows = (
-            dataclasses.replace(encoded.schema, max_bins=max_bins and int(max_bins)),
-            encoded.shape[0],
-        )
+        schema = dataclasses.replace(encoded.schema, max_bins=max_bins and int(max_bins))
+        rows = encoded.shape[0]
         require_count("The number of rows in X", rows, 1, MAX_ROWS)
         source = first_rows(encoded.source, rows)
         if mesh is not None or shard is not None:
             return distribute(source, schema, max_bins, mesh, shard)
 
         source = with_rounded_rows(source) if max_bins is None else source  # copies would move the quantiles
-        recipe = Recipe.of(source, schema, max_bins, tuning)
-        recipe.require_memory(
+        builder = IndexBuilder.of(source, schema, max_bins, tuning)
+        builder.require_memory(
             source.shape[0], isinstance(source, Matrix) and _is_copied(source.values, borrow)
         )
-        if not tuning.is_cpu:
-            source = _place(source, borrow)
-        indexes = recipe.build(Columns(source))
-        if tuning.is_cpu:
-            source = _place(source, borrow)
-        mask, valid = recipe.categorical_mask(schema.width), _is_valid(source, schema)
-        return _kept_with(X, Data(Features(source, *indexes, mask, valid, tuning), schema, rows))
+        placed = _place(source, borrow)
+        indexes = builder.build(ColumnReader(source if tuning.shares_host_memory else placed))
+        mask, valid = builder.categorical_mask(schema.width), _is_valid(placed, schema)
+        return _kept_with(X, Data(Features(placed, *indexes, mask, valid, tuning), schema, rows))
 
 
 def _is_valid(source: Source, schema: Schema) -> Any:
@@ -147,7 +148,7 @@ def _is_copied(X: Any, borrow: bool) -> bool:
 
 def _can_borrow(values: np.ndarray) -> bool:
     in_order = values.flags.c_contiguous and values.flags.aligned
-    return in_order and 2**22 <= values.size < 2**31 and default_device().platform == "cpu"
+    return in_order and 2**22 <= values.size < 2**31 and default_tuning().shares_host_memory
 
 
 def _place(source: Source, borrow: bool) -> Source:
@@ -158,7 +159,7 @@ def _place(source: Source, borrow: bool) -> Source:
     dtype = jnp.result_type(float) if values.itemsize > 2 else values.dtype
     if borrow and values.dtype == dtype and _can_borrow(values):
         return Borrowed.of(values)
-    if default_device().platform == "cpu":  # where JAX shares an aligned array, whatever `may_alias` says
+    if default_tuning().shares_host_memory:  # where JAX shares an aligned array, whatever `may_alias` says
         values, given = aligned_empty(values.shape, dtype), values
         values[...] = given
     return Matrix(jax.device_put(values.astype(dtype, copy=False)).block_until_ready())

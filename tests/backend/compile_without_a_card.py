@@ -16,8 +16,7 @@ import pytest
 from jax.experimental import topologies
 
 import jaxboost as jb
-from jaxboost._backend import tuning
-from jaxboost._search import trial
+from jaxboost._backend import trial, tuning
 
 TOOLS = next(f for f in importlib.metadata.files("nvidia-cuda-nvcc") if f.name == "ptxas").locate().parent
 os.environ["PATH"] = f"{TOOLS}{os.pathsep}{os.environ['PATH']}"
@@ -83,7 +82,9 @@ def test_scratch_memory_is_bounded(name, card):
     with mock.patch.object(tuning, "CPU", tuning.ACCELERATOR):
         X = jax.ShapeDtypeStruct((rows, features), np.uint8)  # of a type that cannot hold NaN
         data = jax.eval_shape(lambda X: jb.prepare(X, max_bins=bins), X)
-    data = data.replace(tuning=dataclasses.replace(tuning.ACCELERATOR, kernels=kernels))
+    data = data.replace(
+        features=data.features.replace(tuning=dataclasses.replace(tuning.ACCELERATOR, mosaic=kernels))
+    )
 
     def fit(data, y, seed):
         sampler = jb.Bootstrap() if runs > 1 else None

@@ -23,8 +23,12 @@ def test_data_that_moves_is_laid_out_for_its_new_device():
         data = jb.prepare(X)
         expected = jb.fit(data, y, 10)
     with mock.patch.object(tuning, "CPU", tuning.ACCELERATOR):  # as if it had moved
-        index = jax.eval_shape(jb.Tree().prepare, data).numeric
-        assert (data.numeric.slots_last, index.slots_last, index.tuning) == (True, False, tuning.ACCELERATOR)
+        index = jax.eval_shape(jb.Tree().prepare, data).features.numeric
+        assert (data.features.numeric.slots_last, index.slots_last, index.tuning) == (
+            True,
+            False,
+            tuning.ACCELERATOR,
+        )
         assert_same_trees(jb.fit(data, y, 10), expected)
 
 
@@ -36,7 +40,7 @@ def test_data_moves_between_the_cpu_and_an_accelerator(bins):
     expected = jb.fit(jb.prepare(X, max_bins=bins), y, 10)
     for start, end in [(cpu, cpu), (cpu, accelerator), (accelerator, cpu)]:
         data = jax.device_put(jb.prepare(jax.device_put(X, start), max_bins=bins), end)
-        assert data.tuning.is_cpu == (end == cpu)
+        assert data.features.tuning.is_cpu == (end == cpu)
         for fit in (lambda data: jb.fit(data, y, 10), jax.jit(lambda data: jb.fit(data, y, 10))):
             model = fit(data)
             assert model.history.alpha.devices() == {end}

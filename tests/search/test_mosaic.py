@@ -10,8 +10,7 @@ import pytest
 from samples import assert_same_trees, blobs
 
 import jaxboost as jb
-from jaxboost._backend import tuning
-from jaxboost._search import trial
+from jaxboost._backend import trial, tuning
 
 CASES = pytest.mark.parametrize(
     ("rows", "features", "classes", "bins", "rule", "learner"),
@@ -31,7 +30,9 @@ CASES = pytest.mark.parametrize(
 def test_kernels_lower_for_cuda(rows, features, classes, bins, rule, learner):
     X, y = jax.ShapeDtypeStruct((rows, features), np.int16), jax.ShapeDtypeStruct((rows,), np.float32)
     data = jax.eval_shape(lambda X: jb.prepare(X, max_bins=bins), X)
-    data = data.replace(tuning=dataclasses.replace(tuning.ACCELERATOR, kernels=True))
+    data = data.replace(
+        features=data.features.replace(tuning=dataclasses.replace(tuning.ACCELERATOR, mosaic=True))
+    )
     fit = jax.jit(lambda data, y: jb.fit(data, y, 2, rule=rule, learner=learner, num_classes=classes))
     with mock.patch.object(trial, "passes", return_value=True):
         assert "mosaic_gpu" in fit.trace(data, y).lower(lowering_platforms=("cuda",)).as_text()
@@ -41,19 +42,19 @@ def test_kernels_lower_for_cuda(rows, features, classes, bins, rule, learner):
     ("outcome", "cause"),
     [
         (lambda tuning: np.arange(3), None),
-        (lambda tuning: np.arange(3) + tuning.kernels, "Not equal"),
+        (lambda tuning: np.arange(3) + tuning.mosaic, "Not equal"),
         (lambda tuning: tuning.renamed, "AttributeError"),
     ],
 )
 def test_a_kernel_is_used_only_if_it_passes_its_trial(outcome, cause, monkeypatch):
     devices = jax.devices()
     monkeypatch.setattr(jax, "local_devices", lambda backend: devices)
-    monkeypatch.setattr(trial, "tuning_for", lambda _: dataclasses.replace(tuning.ACCELERATOR, kernels=True))
+    monkeypatch.setattr(trial, "tuning_for", lambda _: dataclasses.replace(tuning.ACCELERATOR, mosaic=True))
     with pytest.warns(RuntimeWarning, match=cause) if cause else contextlib.nullcontext():
         assert trial.passes(outcome) == (cause is None)
 
 
-@pytest.mark.skipif(not tuning.default_tuning().kernels, reason="the kernels are not used on this device")
+@pytest.mark.skipif(not tuning.default_tuning().mosaic, reason="the kernels are not used on this device")
 @pytest.mark.filterwarnings("error:A GPU kernel")
 @CASES
 def test_kernels_give_the_portable_model(rows, features, classes, bins, rule, learner):
@@ -61,6 +62,6 @@ def test_kernels_give_the_portable_model(rows, features, classes, bins, rule, le
     X[:, 3] = X[:, 3].round()
     data = jb.prepare(X[:, ::-1], max_bins=bins)
     found = jb.fit(data, y, 30, rule=rule, learner=learner)
-    with mock.patch("jaxboost._search.data.tuning_for", return_value=tuning.ACCELERATOR):
-        assert not data.tuning.kernels
+    with mock.patch("jaxboost._search.features.tuning_for", return_value=tuning.ACCELERATOR):
+        assert not data.features.tuning.mosaic
         assert_same_trees(found, jb.fit(data, y, 30, rule=rule, learner=learner))

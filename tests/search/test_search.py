@@ -1,111 +1,26 @@
 """Every form of the search against brute force in float64."""
 
-import contextlib
-import dataclasses
 import operator
-from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 import reference
+from brute_force import CATEGORICAL, FEATURES, ROWS, awkward, check_node, using
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from samples import assert_identical, assert_same_trees, blobs
 
 import jaxboost as jb
-from jaxboost._backend import tuning
-from jaxboost._backend.arrays import count_below
-from jaxboost._backend.sums import group_sum
-from jaxboost._search import data as data_module
 from jaxboost._search.criteria import CRITERIA
-from jaxboost._search.exact.index import Order
-from jaxboost._search.histogram.index import Bins
-from jaxboost._search.level import SquaredError, midpoint
-
-# Tiny sizes send small data down the paths meant for large data, in tiles that fit nothing evenly.
-TINY = {"min_pruned_rows": 0, "tile_sums": 90, "sort_cells": 400, "min_refined_cells": 300, "block_rows": 50}
-PLANS = {
-    "cpu": tuning.CPU,
-    "cpu-tiled": dataclasses.replace(tuning.CPU, **TINY, min_stream_rows=0, min_tile_lanes=1),
-    "accelerator": tuning.ACCELERATOR,
-    "accelerator-tiled": dataclasses.replace(tuning.ACCELERATOR, **TINY),
-}
-ROWS, FEATURES = 150, 7
-CATEGORICAL = (2, 5)
-
-
-@contextlib.contextmanager
-def using(name):
-    device = jax.devices("cpu" if PLANS[name].is_cpu else None)[0]
-    with mock.patch.multiple(tuning, CPU=PLANS[name], ACCELERATOR=PLANS[name]), jax.default_device(device):
-        yield
-
-
-def awkward(seed, classes, missing):
-    """Ties, constant and repeated columns, absent rows, and weights that may span 30 orders of magnitude."""
-    rng = np.random.default_rng(seed)
-    X = rng.standard_normal((ROWS, FEATURES)).astype(np.float32)
-    X[:, 1] = np.where(rng.random(ROWS) < 0.8, 0, X[:, 1])
-    X[:, CATEGORICAL] = rng.integers(5, size=(ROWS, 2))
-    X[:, 3], X[:, 6] = 1.5, X[:, 0]
-    signal = X @ (rng.standard_normal(FEATURES) * (rng.random(FEATURES) < 0.5)) + rng.standard_normal(ROWS)
-    y = signal if classes is None else signal.argsort().argsort() * classes // ROWS
-    if missing:
-        holes = (rng.random(X.shape) < 0.1) | (
-            (signal > np.quantile(signal, 0.8))[:, None] & (rng.random(FEATURES) < 0.3)
-        )
-        holes[0] = True
-        X[:, [1, 2, 4]] = np.where(holes, np.nan, X)[:, [1, 2, 4]]
-    weights = [np.ones(ROWS), rng.random(ROWS), 10.0 ** rng.uniform(-30, 0, ROWS)][seed % 3]
-    weights = np.where(rng.random(ROWS) < [0, 0.3, 0.95][seed // 3 % 3], 0, weights)
-    weights[rng.integers(ROWS)] = 1
-    order = np.argsort(y) if seed % 2 else np.arange(ROWS)
-    return X[order], y[order], weights[order]
-
-
-def goes_left(tree, node, x):
-    if not tree.categorical[node]:
-        return np.where(np.isnan(x), tree.missing_left[node], x <= tree.threshold[node])
-    codes = np.nan_to_num(x).astype(int)
-    return np.where(np.isnan(x), tree.missing_left[node], (tree.categories[node, 0] >> codes) & 1 == 1)
-
-
-def check_node(tree, node, depth, X, y, weights, criterion, classes, min_rows, categorical):
-    """The node's split is the best there is, and so on down the tree."""
-    found = reference.splits(X, y, weights, criterion, classes, min_rows, categorical) if depth else []
-    if not tree.child[node]:
-        # Targets that matter less than integer weights can resolve leave a node as good as pure.
-        assert (
-            not found
-            or reference.impurity(criterion, y, weights, classes) <= 1e-7 * weights.sum() * np.ptp(y) ** 2
-        )
-        assert classes is None or not found or np.ptp(y) == 0
-        expected = np.average(y if classes is None else np.eye(classes)[y], weights=weights, axis=0)
-        np.testing.assert_allclose(tree.value[node], expected, atol=1e-5)
-        return
-    x = X[:, tree.feature[node]]
-    left = goes_left(tree, node, x)
-    assert min(left.sum(), (~left).sum()) >= min_rows
-    # The square root magnifies the least weight that a row can have in the search.
-    slack = (
-        weights.sum()
-        * (1e-3 if criterion == "exponential" else 5e-6)
-        * (np.ptp(y) ** 2 if classes is None else 1)
-    )
-    assert reference.gain(left, y, weights, criterion, classes) >= max(gain for gain, _, _ in found) - slack
-    low, high = x[left & ~np.isnan(x)], x[~left & ~np.isnan(x)]
-    if not tree.categorical[node] and len(low) and len(high):
-        middle = (float(low.max()) + float(high.min())) / 2
-        assert tree.threshold[node] == pytest.approx(middle, rel=1e-6, abs=1e-7)
-    for child, side in enumerate((left, ~left), tree.child[node]):
-        check_node(
-            tree, child, depth - 1, X[side], y[side], weights[side], criterion, classes, min_rows, categorical
-        )
+from jaxboost._search.exact.index import PresortedIndex
+from jaxboost._search.histogram.index import BinnedIndex
+from jaxboost._search.scorer import SquaredError
+from jaxboost._search.split import midpoint
 
 
 def case(
-    tuning,
+    name,
     criterion="gini",
     classes=2,
     depth=1,
@@ -115,12 +30,12 @@ def case(
     categorical=(),
     slow=False,
 ):
-    values = tuning, criterion, classes, depth, min_rows, missing, bins, categorical
+    values = name, criterion, classes, depth, min_rows, missing, bins, categorical
     return pytest.param(*values, id="-".join(map(str, values)), marks=[pytest.mark.slow] * slow)
 
 
 @pytest.mark.parametrize(
-    ("plan_name", "criterion", "classes", "depth", "min_rows", "missing", "bins", "categorical"),
+    ("tuning_name", "criterion", "classes", "depth", "min_rows", "missing", "bins", "categorical"),
     [
         case("cpu"),
         case("cpu-tiled"),
@@ -145,11 +60,11 @@ def case(
 @given(seed=st.integers(0, 10**6))
 @pytest.mark.filterwarnings("ignore:The fit ended")
 def test_every_split_is_the_best(
-    plan_name, criterion, classes, depth, min_rows, missing, bins, categorical, seed
+    tuning_name, criterion, classes, depth, min_rows, missing, bins, categorical, seed
 ):
     X, y, weights = awkward(seed, classes, missing)
     learner = jb.Tree(depth, classes and criterion, min_rows)
-    with using(plan_name):
+    with using(tuning_name):
         data = jb.prepare(X, max_bins=bins, categorical=categorical)
         model = jb.fit(
             data, y, 1, rule=jb.Discrete() if classes else jb.R2(), learner=learner, weights=weights
@@ -158,17 +73,6 @@ def test_every_split_is_the_best(
     check_node(
         tree, 0, depth, X[present], y[present], weights[present], criterion, classes, min_rows, categorical
     )
-
-
-@pytest.mark.parametrize("plan_name", ["cpu-tiled", pytest.param("accelerator", marks=pytest.mark.slow)])
-def test_regrouped_rows_give_the_best_splits(plan_name, monkeypatch):
-    monkeypatch.setattr(data_module, "_MAX_WINDOWED_CHANNELS", 0)
-    for seed in range(6):
-        X, y, weights = awkward(seed, 3, missing=True)
-        with using(plan_name):
-            model = jb.fit(X, y, 1, learner=jb.Tree(21, min_leaf_rows=2), weights=weights)
-        tree, present = jax.tree.map(lambda field: np.asarray(field)[0], model.hypotheses), weights > 0
-        check_node(tree, 0, 21, X[present], y[present], weights[present], "gini", 3, 2, ())
 
 
 @pytest.mark.parametrize(
@@ -202,15 +106,6 @@ def best_gini_gain(column, masses):
     return (purity(left) + purity(total - left)).max() - purity(total)
 
 
-@pytest.mark.parametrize("plan_name", ["cpu", "accelerator"])
-@pytest.mark.parametrize("size", [1, 16, 17, 300])
-def test_counting_below_is_searchsorted(plan_name, size):
-    rng = np.random.default_rng(0)
-    ordered, values = np.sort(rng.integers(200, size=size)), np.arange(-1, 202)
-    found = jax.jit(count_below, static_argnums=2)(ordered, values, PLANS[plan_name])
-    np.testing.assert_array_equal(found, np.minimum(np.searchsorted(ordered, values), size - 1))
-
-
 @pytest.mark.parametrize("name", CRITERIA)
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_bound_is_never_below_a_cut_inside_its_step(name, classes):
@@ -234,11 +129,11 @@ def test_a_bound_on_squared_error_is_never_below_a_cut(far):
     residual = weight * rng.standard_normal(weight.shape)
     residual[rng.integers(96, size=500), np.arange(500)] += far * rng.choice([-100, 100], 500)
     table = np.stack([weight, residual], axis=1).astype(np.int32)
-    left, objective = np.moveaxis(table.cumsum(0), 1, 0)[..., None], SquaredError("gini", 2, 1, (), False)
+    left, scorer = np.moveaxis(table.cumsum(0), 1, 0)[..., None], SquaredError("gini", 2, 1, (), False)
     edges = np.concatenate([0 * left[:, :1], left[:, 7::8]], axis=1)
-    bound = jax.jit(lambda table, *ends: objective.bounder(table, table.sum(0))(*ends))
+    bound = jax.jit(lambda table, *ends: scorer.bounder(table, table.sum(0))(*ends))
     bound = bound(table, edges[:, :-1], edges[:, 1:])
-    gain = np.asarray(jax.jit(objective.gain)(left, left[:, -1:])).reshape(12, 8, 500, 1)
+    gain = np.asarray(jax.jit(scorer.gain)(left, left[:, -1:])).reshape(12, 8, 500, 1)
     assert (bound >= gain.max(1)).all()
     assert np.isfinite(bound).all()
 
@@ -277,7 +172,7 @@ def best_squared_error_gain(column, masses):
 
 
 @pytest.mark.parametrize(
-    ("plan_name", "depth", "bins"),
+    ("tuning_name", "depth", "bins"),
     [
         ("cpu", 1, None),
         ("cpu-tiled", 1, 256),
@@ -287,10 +182,9 @@ def best_squared_error_gain(column, masses):
         ),
     ],
 )
-def test_tied_features_are_chosen_equally_often(plan_name, depth, bins, monkeypatch):
-    monkeypatch.setattr(data_module, "_MAX_WINDOWED_CHANNELS", 0)
+def test_tied_features_are_chosen_equally_often(tuning_name, depth, bins):
     X, y = blobs(rows=ROWS)
-    with using(plan_name):
+    with using(tuning_name, exact_kernel="partition" if depth > 3 else None):
         data = jb.prepare(np.tile(X[:, :1], FEATURES), max_bins=bins)
         learner = jb.Tree(depth, min_leaf_rows=1 + 4 * (depth > 2))
         first, again, other = (jb.fit(data, y, 280, learner=learner, key=key) for key in (1, 1, 2))
@@ -303,7 +197,7 @@ def test_tied_features_are_chosen_equally_often(plan_name, depth, bins, monkeypa
 
 def test_many_classes_still_find_the_best_categories(monkeypatch):
     """Only some classes then get an order of the categories: those that the categories tell most about."""
-    monkeypatch.setattr("jaxboost._search.histogram.search._MAX_ORDERED_SUMS", 0)
+    monkeypatch.setattr("jaxboost._search.histogram.index._MAX_ORDERED_SUMS", 0)
     rng = np.random.default_rng(0)
     codes = rng.integers(12, size=(600, 1))
     y = np.where(codes[:, 0] % 3 == 1, 7, rng.integers(7, size=600))
@@ -320,16 +214,19 @@ def test_a_bin_for_each_value_gives_the_exact_model():
 def test_tall_data_with_few_values_is_binned_without_loss():
     X, _ = blobs(rows=2100)
     data = jb.prepare(np.round(X * 4))
-    assert isinstance(data.numeric, Bins)
+    assert isinstance(data.features.numeric, BinnedIndex)
     np.testing.assert_array_equal(
-        np.take_along_axis(data.numeric.highest, data.numeric.codes, 1).T[:2100], np.round(X * 4)
+        np.take_along_axis(data.features.numeric.highest, data.features.numeric.codes, 1).T[:2100],
+        np.round(X * 4),
     )
-    assert isinstance(jb.prepare(X).numeric, Order)
+    assert isinstance(jb.prepare(X).features.numeric, PresortedIndex)
 
 
 def test_bins_are_even_and_a_common_value_does_not_use_them_up():
     x = np.random.default_rng(0).random(40_000)
-    codes = np.asarray(jb.prepare(np.column_stack([x, np.where(x < 0.9, 0, x)]), max_bins=32).numeric.codes)
+    codes = np.asarray(
+        jb.prepare(np.column_stack([x, np.where(x < 0.9, 0, x)]), max_bins=32).features.numeric.codes
+    )
     assert (np.bincount(codes[0]) == 1250).all()
     assert len(np.unique(codes[1])) >= 24
 
@@ -346,21 +243,6 @@ def test_a_threshold_between_neighbouring_floats_separates_them():
     middle = np.asarray(midpoint(low, high))
     assert ((low <= middle) & (middle < high)).all()
     assert middle[[0, 3, 4]].tolist() == [low[0], 0, 2]
-
-
-@pytest.mark.parametrize(("rows", "groups"), [(100, 3), (200_000, 30), (200_000, 1000)])
-def test_group_sums_are_accurate_in_light_groups_too(rows, groups):
-    rng = np.random.default_rng(0)
-    group = np.minimum(rng.integers(2 * groups, size=rows), groups) * (rng.random(rows) < 0.5)
-    values = (rng.random(rows) * 10.0 ** -(group % 25)).astype(np.float32)
-    expected = np.bincount(group, values.astype(float))[:groups]
-    np.testing.assert_allclose(
-        jax.jit(group_sum, static_argnums=(2, 3))(values[:, None], group, groups, tuning.default_tuning())[
-            :, 0
-        ],
-        expected,
-        rtol=2e-6,
-    )
 
 
 @pytest.mark.slow

@@ -9,22 +9,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.sums import empty_sweep
-from jaxboost._search.exact.index import Order
-from jaxboost._search.level import Objective
-
-MIN_PROBLEMS = 128
-"""From this many problems on, a skipped gain repays the branch that skips it."""
+from jaxboost._search.exact.batch import Batch
 
 
-def scan_boundaries(objective: Objective, order: Order, table: Array, total: Array) -> Array:
-    """The best gain of every lane, `[problems, lanes]`, for a table that holds only class masses."""
-    (channels, problems), used = total.shape, table.max(2) > 0
-    # The range of classes that each row has in any problem. It is empty for a row that is in none.
+def scan_boundaries(search: Batch) -> Array:
+    """For a table in which each row adds to one class only."""
+    index, scorer, table, total = search.index, search.scorer, search.table, search.total
+    (channels, batch), used = total.shape, table.max(2) > 0
+    # The range of classes that each row has in any search. It is empty for a row that is in none.
     channel = lax.broadcasted_iota(jnp.uint32, used.shape, 1)
     first, end = jnp.where(used, channel, channels).min(1), jnp.where(used, channel + 1, 0).max(1)
 
-    def scan_lane(lane: Array) -> Array:
-        rows, can_cut = (x[:, 0] for x in order.read(lane[None]))
+    def scan_column(column: Array) -> Array:
+        rows, can_cut = (x[:, 0] for x in index.read(column[None]))
         firsts, ends = first[rows], end[rows]
         only_class = jnp.where(ends == firsts + 1, ends, 0)
         same_class = (only_class > 0) & (only_class == jnp.roll(only_class, -1))
@@ -35,20 +32,20 @@ def scan_boundaries(objective: Objective, order: Order, table: Array, total: Arr
             i, left, _ = state
 
             def add_class(k: Array, left: Array) -> Array:
-                masses = _at(table.reshape(-1, problems), _at(rows, i).astype(k.dtype) * channels + k)
-                return lax.dynamic_update_index_in_dim(left, _at(left, k) + masses, k, 0)
+                weights = _at(table.reshape(-1, batch), _at(rows, i).astype(k.dtype) * channels + k)
+                return lax.dynamic_update_index_in_dim(left, _at(left, k) + weights, k, 0)
 
             return i + 1, lax.fori_loop(_at(firsts, i), _at(ends, i), add_class, left), _at(goes_on, i)
 
         def score_next(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             i, left, _ = lax.while_loop(lambda state: state[2], add_row, (*state[:2], jnp.bool(True)))
-            gain = objective.gain(left, total)
+            gain = scorer.gain(left, total)
             return i, left, jnp.where(gain > state[2], gain, state[2])
 
         start = jnp.uint32(0), *empty_sweep(total.shape, table.dtype)
         return lax.while_loop(lambda state: state[0] < len(rows), score_next, start)[2]
 
-    return lax.map(scan_lane, jnp.arange(order.lanes)).T
+    return lax.map(scan_column, jnp.arange(index.columns)).T
 
 
 def _at(array: Array, i: Array) -> Array:

@@ -1,157 +1,50 @@
-"""The sorted order of every feature's rows, and how it is built."""
+"""The presorted index, which tries every threshold."""
 
 import functools
-from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from jaxboost._backend.arrays import pack_bits, take
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import tile_size
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.pytree import PyTree, static
-from jaxboost._search.columns import Columns, for_each_tile
-from jaxboost.sources import aligned_empty
-
-SEGMENT = 32
-"""Sorted rows that are summed and bounded together: one for each bit of a `cuts` word."""
+from jaxboost._search.exact.batch import SortedCut
+from jaxboost._search.exact.columns import SortedColumns
+from jaxboost._search.exact.kernels import MAX_WINDOWED_CHANNELS, choose_kernel
+from jaxboost._search.exact.narrow import best_cuts
+from jaxboost._search.exact.partition import partition
+from jaxboost._search.index import Index, read_cells
+from jaxboost._search.level import FEW_NODES, Level, by_windows, run_by_run
+from jaxboost._search.split import Split, midpoint
+from jaxboost.sources import Source
 
 
-class Order(PyTree):
-    """Row numbers in ascending order of value, for each lane. No value is stored.
+class PresortedIndex(SortedColumns, Index):
+    """Finds each node's best cut in the sorted columns, and reads its threshold from the source."""
 
-    A lane is a feature with its missing values last. A feature that has any gets a second lane,
-    with them first, so that the search itself never meets NaN. Lanes are padded to whole segments
-    with a row number one past the last, which adds nothing.
-    """
-
-    rows: Array  # [segments, lanes, SEGMENT] if `slots_last`, else [segments, SEGMENT, lanes]
-    cuts: Array  # [segments, lanes]: bit i is set if the value rises after the segment's row i
-    feature: Array  # [lanes]
-    missing_first: Array  # [lanes]
-    slots_last: bool = static()
-    tuning: Tuning = static()
-
-    @property
-    def lanes(self) -> int:
-        return self.cuts.shape[1]
-
-    @property
-    def positions(self) -> int:
-        return self.cuts.shape[0] * SEGMENT
-
-    def tuned(self, tuning: Tuning, rows: int) -> "Order":
-        """The same index of `rows` rows, laid out for another tuning."""
-        slots_last = _wants_slots_last(tuning, rows)
-        laid_out = self.rows if slots_last == self.slots_last else self.rows.swapaxes(1, 2)
-        return self.replace(rows=laid_out, slots_last=slots_last, tuning=tuning)
-
-    def read(self, lanes: Array) -> tuple[Array, Array]:
-        """The row numbers of `[k]` lanes and whether a cut may follow each, both `[positions, k]`."""
-        if self.slots_last:
-            rows = take(self.rows, np.s_[:, lanes]).swapaxes(1, 2).reshape(-1, len(lanes))
+    def best_split(self, level: Level, source: Source) -> Split:
+        kernel = choose_kernel(self, level.scorer, (len(level.node), level.channels, 1), level.width)
+        if kernel == "partition":
+            cut = run_by_run(partition if self.tuning.exact_kernel else _partition_if_full)(self, level)
         else:
-            rows = take(self.rows.reshape(-1, self.lanes), np.s_[:, lanes])
-        bit = jnp.arange(SEGMENT, dtype=jnp.uint32)[None, :, None]
-        can_cut = (take(self.cuts, np.s_[:, lanes])[:, None] >> bit) & 1
-        return rows.astype(jnp.int32), can_cut.reshape(rows.shape).astype(bool)
-
-
-def row_dtype(rows: int) -> np.dtype:
-    """The narrowest type that holds every row number and the padding's."""
-    return np.dtype(np.uint16 if rows < 2**16 else np.int32)
-
-
-def sort_columns(columns: Columns, features: np.ndarray, incomplete: np.ndarray, tuning: Tuning) -> Order:
-    """Sort `features` a tile at a time. Those in `incomplete` may hold NaN."""
-    feature = np.concatenate([features, incomplete]).astype(np.int32)
-    lanes = np.argsort(feature, kind="stable")
-    feature, missing_first = feature[lanes], lanes >= len(features)
-    slots_last = _wants_slots_last(tuning, columns.rows)
-    size = tile_size(len(feature), tuning.sort_cells // columns.rows)
-    sort = _sort_on_host if tuning.is_cpu and not columns.traced else _sort_on_device
-    rows, cuts = sort(columns, feature, missing_first, size, slots_last)
-    arrays: tuple[Any, Any, Any, Any] = rows, cuts, feature, missing_first
-    return jax.device_put(Order(*arrays, slots_last, tuning), may_alias=True)
-
-
-def _wants_slots_last(tuning: Tuning, rows: int) -> bool:
-    """A CPU adds up one segment at a time. Otherwise, neighbouring lanes advance together."""
-    return tuning.is_cpu and rows >= tuning.min_pruned_rows
-
-
-def _layout(segments: int, lanes: int, slots_last: bool) -> tuple[int, int, int]:
-    return (segments, lanes, SEGMENT) if slots_last else (segments, SEGMENT, lanes)
-
-
-def _sort_keys(xp: Any, values: Any, missing_first: Any) -> Any:
-    # Devices flush denormals, so they are the same value as zero, as is -0.
-    values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)
-    return xp.where(
-        xp.isnan(values), xp.where(missing_first, -np.inf, np.inf).astype(values.dtype)[:, None], values
-    )
-
-
-def _sort_on_host(
-    columns: Columns, feature: np.ndarray, missing_first: np.ndarray, size: int, slots_last: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """NumPy's vectorised sort is several times faster than XLA's on a CPU."""
-    count, lanes = columns.rows, len(feature)
-    positions = -(-count // SEGMENT) * SEGMENT
-    rows = aligned_empty(_layout(positions // SEGMENT, lanes, slots_last), row_dtype(count))
-    cuts = aligned_empty((positions // SEGMENT, lanes), np.dtype(np.uint32))
-
-    def fill(tile: slice) -> None:
-        order, keys = _host_argsort(_sort_keys(np, columns.on_host(feature[tile]), missing_first[tile]))
-        padded = np.full((len(order), positions), count, rows.dtype)
-        padded[:, :count] = order
-        np.moveaxis(rows, 1 if slots_last else 2, 0)[tile] = padded.reshape(len(order), -1, SEGMENT)
-        rises = np.zeros((len(order), positions), bool)
-        np.not_equal(keys[:, 1:], keys[:, :-1], out=rises[:, : count - 1])
-        cuts.T[tile] = np.packbits(rises, axis=1, bitorder="little").view("<u4")
-
-    for_each_tile(fill, lanes, size)
-    return rows, cuts
-
-
-def _host_argsort(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order of each row of `values`, and sorted keys that are equal where the values are."""
-    if values.dtype != np.float32:
-        order = np.argsort(values, axis=1)
-        return order, np.take_along_axis(values, order, axis=1)
-    # Sorting words that pack key and row number is about three times faster than argsort.
-    bits = values.view(np.int32)
-    words = np.empty((*values.shape, 2), "<i4")
-    words[..., 0] = np.arange(values.shape[1], dtype=np.int32)
-    words[..., 1] = bits ^ ((bits >> 31) & 0x7FFFFFFF)
-    words.view("<i8")[..., 0].sort(axis=1)
-    return words[..., 0], words[..., 1]
-
-
-@functools.partial(jit, static_argnums=(3, 4))
-def _sort_on_device(
-    columns: Columns, feature: Array, missing_first: Array, size: int, slots_last: bool
-) -> tuple[Array, Array]:
-    count, lanes = columns.rows, len(feature)
-    padding = -count % SEGMENT
-
-    def fill(tile: Array, filled: tuple[Array, Array]) -> tuple[Array, Array]:
-        start = jnp.minimum(tile * size, lanes - size)
-        part = functools.partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-        keys = _sort_keys(jnp, columns.on_device(part(feature)), part(missing_first))
-        order = jnp.argsort(keys, axis=1).astype(jnp.int32)
-        keys = jnp.take_along_axis(keys, order, axis=1)
-        order = jnp.pad(order, ((0, 0), (0, padding)), constant_values=count).astype(row_dtype(count))
-        rises = jnp.pad(keys[:, 1:] != keys[:, :-1], ((0, 0), (0, padding + 1))).reshape(size, -1, SEGMENT)
-        axis = 1 if slots_last else 2
-        rows = lax.dynamic_update_slice_in_dim(
-            filled[0], jnp.moveaxis(order.reshape(rises.shape), 0, axis), start, axis
+            cut = best_cuts(self, level) if level.width <= FEW_NODES else run_by_run(_in_windows)(self, level)
+        # Each row is read on its own node's feature, and the rows beside a cut are in that node.
+        features = cut.feature if level.width == 1 else cut.feature[jnp.minimum(level.node, level.width - 1)]
+        values, missing_first = read_cells(features, source), self.missing_first[cut.column]
+        return Split(
+            gain=cut.gain,
+            tolerance=cut.tolerance,
+            feature=cut.feature,
+            threshold=midpoint(values[cut.low], values[cut.high]),
+            missing_left=jnp.where(
+                missing_first | jnp.isnan(values[cut.last]), missing_first, cut.heavier_left
+            ),
+            categories=jnp.zeros((level.width, 0), jnp.uint32),
         )
-        return rows, lax.dynamic_update_slice_in_dim(filled[1], pack_bits(rises)[..., 0].T, start, 1)
 
-    shape = _layout((count + padding) // SEGMENT, lanes, slots_last)
-    empty = jnp.zeros(shape, row_dtype(count)), jnp.zeros(((count + padding) // SEGMENT, lanes), jnp.uint32)
-    return lax.fori_loop(0, -(-lanes // size), fill, empty)
+
+def _in_windows(index: SortedColumns, level: Level) -> SortedCut:
+    return by_windows(functools.partial(best_cuts, index), level, FEW_NODES)
+
+
+def _partition_if_full(index: SortedColumns, level: Level) -> SortedCut:
+    """One program serves all the levels of a deep tree, and its first and last have few open nodes."""
+    few = level.count * level.channels <= MAX_WINDOWED_CHANNELS
+    return lax.cond(few, lambda: _in_windows(index, level), lambda: partition(index, level))

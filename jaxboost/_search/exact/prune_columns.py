@@ -1,4 +1,4 @@
-"""The pruned search on an accelerator: bound every lane, and scan piles of those that can still win."""
+"""Branch and bound on an accelerator: bound every sorted column, and scan only those that can still win."""
 
 import functools
 from collections.abc import Callable
@@ -9,43 +9,68 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.arrays import Sums, add_up, take
+from jaxboost._backend.arrays import (
+    Sums,
+    add_up,
+    fold_tiles,
+    take,
+)
 from jaxboost._backend.sizes import tile_size
-from jaxboost._backend.sums import Swept, class_masses, empty_sweep, sweep
+from jaxboost._backend.sums import Swept, empty_sweep, sweep
 from jaxboost._backend.tuning import Tuning
-from jaxboost._search import trial
 from jaxboost._search.criteria import CRITERIA
-from jaxboost._search.exact.index import SEGMENT, Order
-from jaxboost._search.exact.scan import scan_lanes
-from jaxboost._search.level import Objective
+from jaxboost._search.exact.batch import Batch, class_sums
+from jaxboost._search.exact.columns import SEGMENT, SortedColumns
+from jaxboost._search.scorer import SplitScorer
 
 _WORDS_A_LOAD = 4  # the most that a GPU thread fetches at once
 
 
-def piled_gains(
-    objective: Objective, order: Order, table: Array, total: Array, tolerance: Array, is_open: Array
-) -> Array:
-    """The exact gain of each open lane that might win or tie, and less for others: `[problems, lanes]`."""
-    in_kernel = _fits_kernel(objective, order, table) and trial.passes(_bounds_trial)
-    bounds = jnp.where(
-        is_open, (_kernel_bounds if in_kernel else _bounds)(objective, order, table, total), -jnp.inf
-    )
-    return _refine(objective, order, table, total, bounds, tolerance)
+def prune_columns(search: Batch) -> Array:
+    """The bounds come from XLA, which stores the sums of each segment."""
+    return _refine(search, _bounds(search))
 
 
-def _bounds(objective: Objective, order: Order, table: Array, total: Array) -> Array:
-    """An upper bound on the best gain of every lane, `[problems, lanes]`."""
-    tuning, segments = order.tuning, len(order.cuts)
-    signed = table[:, 0, 0] - table[:, 1, 0] if objective.exclusive and total.shape == (2, 1) else None
-    size = tile_size(segments, tuning.tile_sums // (order.lanes * total.size))
+def prune_mosaic(search: Batch) -> Array:
+    """The bounds come from a Mosaic kernel, for one search with two classes."""
+    return _refine(search, _mosaic_bounds(search))
+
+
+def _mosaic_bounds(search: Batch) -> Array:
+    from jaxboost._search.exact.mosaic import two_class_bounds  # slow to import, and experimental
+
+    criterion = CRITERIA[search.scorer.criterion]
+    return two_class_bounds(criterion, search.index, search.signed[:, 0], search.total[:, 0])[None]
+
+
+def mosaic_trial(tuning: Tuning) -> Array:
+    """The bounds of a small random index."""
+    rng, rows, columns = np.random.default_rng(0), 2 * SEGMENT, 300
+    shuffled = rng.random((rows, columns)).argsort(0).astype(np.uint16).reshape(-1, SEGMENT, columns)
+    table = (rng.integers(2**20, size=(rows, 1)) * np.eye(2)[rng.integers(2, size=rows)]).astype(np.int32)
+
+    def bounds(shuffled: Array, cuts: Array, table: Array) -> Array:
+        unused, scorer = jnp.zeros(1), SplitScorer("gini", 2, 1, (), True)
+        index = SortedColumns(shuffled, cuts, unused, unused, False, tuning)
+        search = Batch(index, scorer, table, table.sum(0), unused, unused)
+        return _mosaic_bounds(search) if tuning.mosaic else _bounds(search)
+
+    return jax.jit(bounds)(shuffled, np.ones((len(shuffled), columns), np.uint32), table[..., None])
+
+
+def _bounds(search: Batch) -> Array:
+    """An upper bound on the best gain of every column, `[batch, columns]`."""
+    index, scorer, table, total = search.index, search.scorer, search.table, search.total
+    tuning, segments = index.tuning, len(index.cuts)
+    signed = search.signed[:, 0] if search.is_signed and total.shape[1] == 1 else None
+    size = tile_size(segments, tuning.tile_sums // (index.columns * total.size))
     add_segments = (
-        _grouped_adder(order, table) if signed is None else functools.partial(_signed_sums, order, signed)
+        _grouped_adder(index, table) if signed is None else functools.partial(_signed_sums, index, signed)
     )
-
-    bound = objective.bounder(table, total)
+    bound = scorer.bounder(table, total)
 
     def fetch(item: tuple[Any, Array, Array]) -> Sums:
-        step = item[0] if signed is None else tuple(mass[None] for mass in class_masses(*item[0]))
+        step = item[0] if signed is None else tuple(sums[None] for sums in class_sums(*item[0]))
         return jax.tree.map(lambda sums: jnp.where(item[2], sums, 0), step) if segments % size else step
 
     def score(item: tuple[Any, Array, Array], before: Sums, after: Sums) -> Array:
@@ -53,82 +78,56 @@ def _bounds(objective: Objective, order: Order, table: Array, total: Array) -> A
         has_cut = (item[1] != 0) & (item[2] if segments % size else True)
         return jnp.where(has_cut[None], bound(before, after), -jnp.inf)
 
-    def add_tile(tile: Any, swept: Swept) -> Swept:
-        first = jnp.minimum(tile * size, segments - size).astype(jnp.int32)
-        is_new = first + jnp.arange(size) >= tile * size  # the last tile may overlap the one before
-        items = add_segments(first, size), lax.dynamic_slice_in_dim(order.cuts, first, size), is_new
-        return sweep(items, fetch, score, swept, tuning)
+    def add_tile(first: Array, state: tuple[Swept, Array]) -> tuple[Swept, Array]:
+        is_new = first + jnp.arange(size) >= state[1]  # the last tile may overlap the one before
+        items = add_segments(first, size), lax.dynamic_slice_in_dim(index.cuts, first, size), is_new
+        return sweep(items, fetch, score, state[0], tuning), first + size
 
-    start = empty_sweep((*total.shape, order.lanes), table.dtype, apart=signed is not None)
-    return (
-        add_tile(0, start) if size == segments else lax.fori_loop(0, -(-segments // size), add_tile, start)
-    ).best
+    start = empty_sweep((*total.shape, index.columns), table.dtype, apart=signed is not None), jnp.int32(0)
+    swept, _ = add_tile(start[1], start) if size == segments else fold_tiles(segments, size, add_tile, start)
+    return swept.best
 
 
-def _fits_kernel(objective: Objective, order: Order, table: Array) -> bool:
-    """Whether one problem's weights fit in shared memory, and there are enough lanes to fill a GPU."""
-    sized = len(table) <= 2**15 and order.lanes >= 2**15 and order.lanes % 2 == 0
-    signed = objective.exclusive and table.shape[1:] == (2, 1) and table.dtype == jnp.int32
-    return order.tuning.kernels and sized and signed and objective.criterion != "entropy"
-
-
-def _kernel_bounds(objective: Objective, order: Order, table: Array, total: Array) -> Array:
-    from jaxboost._search.mosaic import two_class_bounds
-
-    signed = table[:, 0, 0] - table[:, 1, 0]
-    return two_class_bounds(CRITERIA[objective.criterion], order, signed, total[:, 0])[None]
-
-
-def _bounds_trial(tuning: Tuning) -> Array:
-    """The bounds of a small random index."""
-    rng, rows, lanes = np.random.default_rng(0), 2 * SEGMENT, 300
-    shuffled = rng.random((rows, lanes)).argsort(0).astype(np.uint16).reshape(-1, SEGMENT, lanes)
-    cuts = np.ones((len(shuffled), lanes), np.uint32)
-    table = (rng.integers(2**20, size=(rows, 1)) * np.eye(2)[rng.integers(2, size=rows)]).astype(np.int32)
-    order = jax.device_put(Order(shuffled, cuts, None, None, False, tuning))  # type: ignore[arg-type]
-    bounds = functools.partial(
-        _kernel_bounds if tuning.kernels else _bounds, Objective("gini", 2, 1, (), True)
-    )
-    return jax.jit(bounds)(order, table[..., None], table.sum(0)[:, None])
-
-
-def _refine(
-    objective: Objective, order: Order, table: Array, total: Array, bounds: Array, tolerance: Array
-) -> Array:
-    """Deal the lanes into piles, and at each step scan the lane of the highest bound in every pile."""
-    problems = len(bounds)
-    # Growing with the lanes, the piles cap the number of steps even if nothing can be pruned.
-    wanted = max(order.lanes // 1024, order.tuning.min_refined_cells // (order.positions * problems))
-    piles = max(1, min(wanted, order.lanes, order.tuning.tile_sums // (order.positions * total.size)))
-    bounds = jnp.pad(bounds, ((0, 0), (0, -order.lanes % piles)), constant_values=-jnp.inf)
-    bounds = bounds.reshape(problems, -1, piles)
+def _refine(search: Batch, bounds: Array) -> Array:
+    """Divide the columns into groups, and at each step scan the column of the highest bound in each."""
+    index, total, bounds = search.index, search.total, jnp.where(search.is_open, bounds, -jnp.inf)
+    batch = len(bounds)
+    # Growing with the columns, the groups cap the number of steps even if nothing can be pruned.
+    wanted = max(index.columns // 1024, index.tuning.min_refined_cells // (index.positions * batch))
+    groups = max(1, min(wanted, index.columns, index.tuning.tile_sums // (index.positions * total.size)))
+    bounds = jnp.pad(bounds, ((0, 0), (0, -index.columns % groups)), constant_values=-jnp.inf)
+    bounds = bounds.reshape(batch, -1, groups)
 
     def scan_best(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         bounds, gains, _ = state
         place = bounds.argmax(1).astype(jnp.int32)
-        lanes = jnp.minimum(place * piles + jnp.arange(piles, dtype=jnp.int32)[None], order.lanes - 1)
-        exact = scan_lanes(objective, order, table, total, lanes)[2].max(0)
+        columns = jnp.minimum(place * groups + jnp.arange(groups, dtype=jnp.int32)[None], index.columns - 1)
+        exact = search.scan_in_full(columns)[2].max(0)
         scanned = (jnp.arange(bounds.shape[1])[None, :, None] == place[:, None]) & (bounds > -jnp.inf)
         bounds, gains = jnp.where(scanned, -jnp.inf, bounds), jnp.where(scanned, exact[:, None], gains)
         bound = bounds.max((1, 2))
-        return bounds, gains, jnp.any((bound > -jnp.inf) & (bound >= gains.max((1, 2)) - 2 * tolerance))
+        return (
+            bounds,
+            gains,
+            jnp.any((bound > -jnp.inf) & (bound >= gains.max((1, 2)) - 2 * search.tolerance)),
+        )
 
     start = bounds, jnp.full_like(bounds, -jnp.inf), jnp.bool(True)
-    return lax.while_loop(lambda state: state[2], scan_best, start)[1].reshape(problems, -1)[:, : order.lanes]
+    return lax.while_loop(lambda state: state[2], scan_best, start)[1].reshape(batch, -1)[:, : index.columns]
 
 
-def _signed_sums(order: Order, signed: Array, first: Array, size: int) -> tuple[Array, Array]:
-    """The `[size, lanes]` sums of signed masses and of their sizes, in `size` segments from `first` on."""
+def _signed_sums(index: SortedColumns, signed: Array, first: Array, size: int) -> tuple[Array, Array]:
+    """The `[size, columns]` sums of signed words and of their sizes, in `size` segments from `first` on."""
 
     def read(rows: Array) -> tuple[Array, Array]:
         values = take(signed, rows)
         return values, jnp.abs(values)
 
-    return _add_slots(order, read, first, size)
+    return _add_slots(index, read, first, size)
 
 
-def _grouped_adder(order: Order, table: Array) -> Callable[[Array, int], Array]:
-    """A function from `first` and `size` to the `[size, channels, problems, lanes]` sums of any table."""
+def _grouped_adder(index: SortedColumns, table: Array) -> Callable[[Array, int], Array]:
+    """A function from `first` and `size` to the `[size, channels, batch, columns]` sums of any table."""
     length, entries = len(table), table[0].size
     width = min(entries, _WORDS_A_LOAD)
     groups = jnp.pad(table.reshape(length, -1), ((0, 0), (0, -entries % width)))
@@ -139,14 +138,14 @@ def _grouped_adder(order: Order, table: Array) -> Callable[[Array, int], Array]:
         return take(groups.reshape(-1, width), rows[None] if len(groups) == 1 else rows[None] + starts)
 
     def add(first: Array, size: int) -> Array:
-        sums = lax.optimization_barrier(_add_slots(order, read, first, size))
-        sums = sums.transpose(1, 0, 3, 2).reshape(size, -1, order.lanes)[:, :entries]
-        return sums.reshape(size, *table.shape[1:], order.lanes)
+        sums = lax.optimization_barrier(_add_slots(index, read, first, size))
+        sums = sums.transpose(1, 0, 3, 2).reshape(size, -1, index.columns)[:, :entries]
+        return sums.reshape(size, *table.shape[1:], index.columns)
 
     return add
 
 
-def _add_slots(order: Order, read: Callable[[Array], Any], first: Array, size: int) -> Any:
+def _add_slots(index: SortedColumns, read: Callable[[Array], Any], first: Array, size: int) -> Any:
     """Sum `read(rows)` over each segment. Written out, the additions are one pass however many it gives."""
-    rows = lax.dynamic_slice_in_dim(order.rows, first, size)
+    rows = lax.dynamic_slice_in_dim(index.rows, first, size)
     return jax.tree.map(lambda *terms: add_up(terms), *(read(rows[:, i]) for i in range(SEGMENT)))

@@ -1,4 +1,4 @@
-"""The pruned search on a CPU: bound every segment of sorted rows, and scan only those that can still win.
+"""Branch and bound on a CPU: bound every segment of sorted rows, and scan only those that can still win.
 
 Even with no signal in the labels, that is a few segments in a hundred.
 """
@@ -10,82 +10,89 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.arrays import UNCHECKED, in_row_major, pack_bits, stored, take
+from jaxboost._backend.arrays import (
+    UNCHECKED,
+    fold_tiles,
+    in_row_major,
+    pack_bits,
+    stored,
+    take,
+)
 from jaxboost._backend.sizes import tile_size
-from jaxboost._backend.sums import class_masses, empty_sweep, sum_together, sweep
-from jaxboost._search.exact.index import SEGMENT, Order
-from jaxboost._search.level import Objective
+from jaxboost._backend.sums import empty_sweep, sum_together, sweep
+from jaxboost._search.exact.batch import Batch, class_sums, class_weights
+from jaxboost._search.exact.columns import SEGMENT
+from jaxboost._search.scorer import SplitScorer
 
 
-def sifted_gains(
-    objective: Objective, order: Order, table: Array, total: Array, tolerance: Array, is_open: Array
-) -> Array:
-    """The exact gain of each open lane that might win or tie, and less for others: `[problems, lanes]`."""
-    tuning, segments, (channels, problems) = order.tuning, len(order.cuts), total.shape
-    # Few lanes make short loops, but each lane's sums take a sixteenth of the table's memory.
-    least = tuning.min_tile_lanes * (4 if total.size <= 8 else 1)
-    size = tile_size(order.lanes, max(tuning.tile_sums // (segments * total.size), least))
-    masses = (_Signed if objective.exclusive and total.shape == (2, 1) else _Padded)(table)
-    bound = objective.bounder(table, total)
+def prune_segments(search: Batch) -> Array:
+    """Sum each segment with a bare gather, bound its cuts from the sums at its edges, and scan the rest."""
+    index, scorer, table, total = search.index, search.scorer, search.table, search.total
+    tuning, segments, (channels, batch) = index.tuning, len(index.cuts), total.shape
+    # Few columns make short loops, but each column's sums take a sixteenth of the table's memory.
+    least = tuning.min_tile_columns * (4 if total.size <= 8 else 1)
+    size = tile_size(index.columns, max(tuning.tile_sums // (segments * total.size), least))
+    statistics = _Signed(search.signed[:, 0]) if search.is_signed and batch == 1 else _Padded(table)
+    bound = scorer.bounder(table, total)
 
-    def search_tile(tile: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def search_tile(first: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         gains, edges = state
-        first = jnp.minimum(tile * size, order.lanes - size).astype(jnp.uint32)
+        first = first.astype(jnp.uint32)
         part = functools.partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=size, axis=1)
-        rows, searched = part(order.rows), part(is_open)
-        segment_cuts = lambda i: lax.dynamic_slice(order.cuts, (i, first), (1, size))  # noqa: E731
-        edges, reached = _sum_to_edges(objective, masses.by_segment(rows), segment_cuts, total, edges)
+        rows, searched = part(index.rows), part(search.is_open)
+        segment_cuts = lambda i: lax.dynamic_slice(index.cuts, (i, first), (1, size))  # noqa: E731
+        edges, reached = _sum_to_edges(scorer, statistics.by_segment(rows), segment_cuts, total, edges)
         reached = jnp.maximum(part(gains), jnp.where(searched, reached, -jnp.inf))
         gains = lax.dynamic_update_slice_in_dim(gains, reached, first, axis=1)
-        needed = jnp.where(searched, (gains.max(1) - 2 * tolerance)[:, None], jnp.inf)
+        needed = jnp.where(searched, (gains.max(1) - 2 * search.tolerance)[:, None], jnp.inf)
         before, after = edges[:, :-1], edges[:, 1:]
         # No cut lies inside a run of equal values, and no new one among rows that are in other nodes.
-        has_cut = (part(order.cuts)[:, None] != 0) & (objective.weight(after) > objective.weight(before))
+        has_cut = (part(index.cuts)[:, None] != 0) & (scorer.weight(after) > scorer.weight(before))
         alive = has_cut & (bound(before, after) >= needed[None])
 
         def scan(places: Array, is_real: Array, gains: Array) -> Array:
-            segment, problem, lane = places // (problems * size), places // size % problems, places % size
-            members = take(order.rows, (segment, first + lane))
-            steps = masses.by_row(in_row_major(members.T), problem)
-            bits = jnp.where(is_real, take(order.cuts, (segment, first + lane)), 0)
-            whole = take(total, np.s_[:, problem])
+            segment, batch_index, column = places // (batch * size), places // size % batch, places % size
+            sorted_rows = take(index.rows, (segment, first + column))
+            steps = statistics.by_row(in_row_major(sorted_rows.T), batch_index)
+            bits = jnp.where(is_real, take(index.cuts, (segment, first + column)), 0)
+            whole = take(total, np.s_[:, batch_index])
 
             def score(item: tuple[Array, Array], _: Array, left: Array) -> Array:
-                return jnp.where((bits >> item[1]) & 1 == 1, objective.gain(left, whole), -jnp.inf)
+                return jnp.where((bits >> item[1]) & 1 == 1, scorer.gain(left, whole), -jnp.inf)
 
             start = empty_sweep(whole.shape, table.dtype)
             start = start._replace(left=take(edges.reshape(channels, -1), np.s_[:, places]))
             items = steps, np.arange(SEGMENT, dtype=np.uint32)
             found = sweep(items, lambda item: item[0], score, start, tuning).best
-            return gains.at[problem, first + lane].max(found, **UNCHECKED)
+            return gains.at[batch_index, first + column].max(found, **UNCHECKED)
 
         words = pack_bits(stored(alive, tuning).ravel())
         return _fold_set_bits(words, tuning.min_refined_cells // SEGMENT, scan, gains), edges
 
     # One array of edges serves every tile, as clearing a new one would cost as much as filling it.
-    edges = jnp.zeros((channels, segments + 1, problems, size), table.dtype)
-    start = jnp.full((problems, order.lanes), -jnp.inf, float), edges
-    return lax.fori_loop(0, -(-order.lanes // size), search_tile, start)[0]
+    edges = jnp.zeros((channels, segments + 1, batch, size), table.dtype)
+    start = jnp.full((batch, index.columns), -jnp.inf, float), edges
+    return fold_tiles(index.columns, size, search_tile, start)[0]
 
 
 def _sum_to_edges(
-    objective: Objective,
+    scorer: SplitScorer,
     segment_sums: Callable[[Array], Array],
     segment_cuts: Callable[[Array], Array],
     total: Array,
     edges: Array,
 ) -> tuple[Array, Array]:
-    """Fill `[channels, segments + 1, problems, lanes]` with the sums to the left of each segment's edge.
+    """Fill `[channels, segments + 1, batch, columns]` with the sums to the left of each segment's edge.
 
-    Also gives the `[problems, lanes]` best gains of the cuts that lie on an edge.
+    Also gives the `[batch, columns]` best gains of the cuts that lie on an edge.
     """
 
     def advance(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         step, bits = segment_sums(i), segment_cuts(i)
         left = state[0] + step
-        # In a segment with no mass, every cut has the sums of the edge.
-        can_cut = jnp.where(objective.weight(step) == 0, bits, bits >> (SEGMENT - 1)) != 0
-        gain = objective.gain(left, total[..., None])
+        # In a segment with no weight, every cut has the sums of the edge.
+        can_cut = jnp.where(scorer.weight(step) == 0, bits, bits >> (SEGMENT - 1)) != 0
+        gain = scorer.gain(left, total[..., None])
         best = jnp.where(can_cut & (gain > state[1]), gain, state[1])
         return left, best, lax.dynamic_update_index_in_dim(state[2], left, i + 1, 1)
 
@@ -119,21 +126,20 @@ def _fold_set_bits(
 
 
 class _Signed:
-    """Two classes in one problem, where one word holds a row's class as its sign and its mass as its size."""
+    """One search with two classes. A word's sign is a row's class, and its size is the row's weight."""
 
-    def __init__(self, table: Array) -> None:
-        self._words = table[:, 0, 0] - table[:, 1, 0]
+    def __init__(self, words: Array) -> None:
+        self._words = words
 
     def by_segment(self, rows: Array) -> Callable[[Array], Array]:
-        """From `[segments, lanes, SEGMENT]` rows, a function to read a segment's sums."""
+        """From `[segments, columns, SEGMENT]` rows, a function to read a segment's sums."""
         values = take(self._words, rows)
         sums = sum_together((values, jnp.abs(values)), 2)
-        return lambda i: jnp.stack(class_masses(*(lax.dynamic_index_in_dim(x, i) for x in sums)))
+        return lambda i: jnp.stack(class_sums(*(lax.dynamic_index_in_dim(x, i) for x in sums)))
 
-    def by_row(self, rows: Array, problem: Array) -> Array:
-        """From `[SEGMENT, k]` rows and their `[k]` problems, `[SEGMENT, channels, k]` masses."""
-        values = take(self._words, rows)
-        return jnp.stack([jnp.maximum(values, 0), jnp.maximum(-values, 0)], axis=1)
+    def by_row(self, rows: Array, batch_index: Array) -> Array:
+        """From `[SEGMENT, k]` rows and their `[k]` batch indexes, `[SEGMENT, channels, k]` statistics."""
+        return jnp.stack(class_weights(take(self._words, rows)), axis=1)
 
 
 class _Padded:
@@ -150,7 +156,7 @@ class _Padded:
             lax.dynamic_index_in_dim(sums, i, 0, False).T[: self._entries].reshape(*self._shape, -1)
         )
 
-    def by_row(self, rows: Array, problem: Array) -> Array:
-        channels, problems = self._shape
-        entry = np.arange(channels, dtype=np.uint32)[:, None] * problems + problem[None]
+    def by_row(self, rows: Array, batch_index: Array) -> Array:
+        channels, batch = self._shape
+        entry = np.arange(channels, dtype=np.uint32)[:, None] * batch + batch_index[None]
         return take(self._words, (rows[:, None].astype(entry.dtype), entry[None]))

@@ -1,135 +1,155 @@
-"""Features as small integer codes: quantile bins, distinct values or categories."""
+"""The binned index: add the rows into histograms, then try every cut between bins."""
 
 import functools
-from typing import Any
+from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.arrays import count_below, take
-from jaxboost._backend.compiled import jit
+from jaxboost._backend.arrays import (
+    fold_tiles,
+    pack_bits,
+    take,
+)
 from jaxboost._backend.sizes import tile_size
+from jaxboost._backend.sums import empty_sweep, running_sum, sweep
 from jaxboost._backend.tuning import Tuning
-from jaxboost._core.pytree import PyTree, static
-from jaxboost._search.columns import Columns, for_each_tile
-from jaxboost.sources import aligned_empty
+from jaxboost._search.histogram.bins import Bins
+from jaxboost._search.histogram.scatter import KERNELS, MIN_FILLING_ROWS, choose_kernel, rows_in_play
+from jaxboost._search.index import Index
+from jaxboost._search.level import FEW_NODES, Level, by_windows, run_by_run
+from jaxboost._search.split import Split, first_best, midpoint, no_split
+from jaxboost.sources import Source
+
+_MAX_ORDERED_SUMS = 2**23
+"""An order for each class costs categories x classes^2 sums. Past this many, only some classes get one."""
+_MIN_ORDERINGS = 2
 
 
-class Bins(PyTree):
-    """A code for every cell. If `has_missing`, the last bin holds the missing values."""
+class BinnedIndex(Bins, Index):
+    """Adds the rows of each node into a histogram for each column, and tries every cut between its bins."""
 
-    codes: Array  # [columns, rows]
-    lowest: Array  # [columns, bins]: the least value in each bin
-    highest: Array  # [columns, bins]: the greatest
-    feature: Array  # [columns], ascending
-    has_missing: bool = static()
-    categorical: bool = static()
-    tuning: Tuning = static()
+    def best_split(self, level: Level, source: Source) -> Split:
+        # Only a few nodes of few rows leave an accelerator room for several runs at once.
+        together = not self.tuning.is_cpu and level.width <= FEW_NODES and len(level.node) < MIN_FILLING_ROWS
+        return (_search_level if together else run_by_run(_search_level))(self, level)
 
-    @property
-    def size(self) -> int:
-        """The number of bins of each column."""
-        return self.highest.shape[-1]
-
-    def tuned(self, tuning: Tuning, rows: int) -> "Bins":
-        """The same index for another tuning."""
+    def tuned(self, tuning: Tuning, rows: int) -> Self:
         return self.replace(tuning=tuning)
 
-    def cells(self, columns: Array) -> Array:
-        """For one column of each row, a value on the same side of every split as the real one."""
-        if len(columns) == 1:
-            return take(self.highest[columns[0]], self.codes[columns[0]].astype(jnp.int32))
-        codes = take(self.codes, (columns, jnp.arange(len(columns))))
-        return take(self.highest, (columns, codes.astype(columns.dtype)))
+    def cells(self, features: Array, source: Source) -> Array:
+        """The top of each cell's bin, for an index of all the features. Its codes are contiguous bytes."""
+        if len(features) == 1:
+            return take(self.highest[features[0]], self.codes[features[0]].astype(jnp.int32))
+        codes = take(self.codes, (features, jnp.arange(len(features))))
+        return take(self.highest, (features, codes.astype(features.dtype)))
 
 
-def bin_columns(
-    columns: Columns,
-    features: np.ndarray,
-    bins: int,
-    has_missing: bool,
-    categorical: bool,
-    tuning: Tuning,
-    kept: slice,
-) -> Bins:
-    """Give each of `features` at most `bins` bins of values, and code the rows in `kept`."""
-    settings = bins, has_missing, categorical, tuning
-    size = tile_size(len(features), tuning.sort_cells // columns.rows)
-    if tuning.is_cpu and not columns.traced:
-        codes = aligned_empty(
-            (len(features), len(range(columns.rows)[kept])), _code_dtype(bins + has_missing)
+def _search_level(bins: Bins, level: Level) -> Split:
+    per_node = bins.size * level.channels * _orderings(bins, level)
+    if level.width <= FEW_NODES:
+        return _search_nodes(bins, per_node, False, level)
+    # Picking out a window's rows takes a pass over all rows, so a window holds at least as much work.
+    wanted = max(bins.tuning.tile_sums // 4, len(level.node) * 16) // (per_node * len(bins.feature))
+    search = functools.partial(_search_nodes, bins, per_node, True)
+    return by_windows(search, level, min(max(wanted, FEW_NODES), level.width))
+
+
+def _orderings(bins: Bins, level: Level) -> int:
+    """The number of orders in which each column's bins are tried."""
+    scorer = level.scorer
+    if bins.categorical:
+        affordable = max(_MAX_ORDERED_SUMS // (bins.size * level.channels), _MIN_ORDERINGS)
+        return min(scorer.outputs if scorer.classes == 2 else scorer.classes, affordable)
+    return 1 + bins.has_missing
+
+
+def _search_nodes(bins: Bins, per_node: int, compact: bool, level: Level) -> Split:
+    columns = len(bins.feature)
+    size = tile_size(columns, bins.tuning.tile_sums // (per_node * level.width))
+    chosen = rows_in_play(level, bins.tuning) if compact else None
+    kernel = KERNELS[choose_kernel(bins, level, size, compact)]
+
+    @jax.jit  # traced once, for the shapes and for the loop
+    def search_tile(start: Array) -> Split:
+        sums = lax.psum(kernel(bins, level, start, size, chosen), level.row_axes)
+        return _best_in_histograms(bins, level, sums, start)
+
+    if size == columns:
+        return search_tile(jnp.int32(0))
+    none = no_split(lambda: search_tile(jnp.int32(0)))
+    return fold_tiles(columns, size, lambda start, best: level.better(best, search_tile(start)), none)
+
+
+def _bin_orders(bins: Bins, level: Level, sums: Array, total: Array) -> Array:
+    """The orders in which to try the bins: `[bins, nodes or 1, columns or 1, orderings]`."""
+    if not bins.categorical:
+        ascending = jnp.arange(bins.size, dtype=jnp.int32)
+        orders = [ascending, jnp.roll(ascending, 1)][: _orderings(bins, level)]
+        return jnp.stack(orders, axis=-1)[:, None, None]
+    # For two classes or a mean, the best subset is a prefix of the categories in order of their
+    # class share (Breiman et al., 1984). With more classes or outputs, each one's order is tried.
+    means, count = level.scorer.means(jnp.moveaxis(sums, 1, 0)), _orderings(bins, level)
+    if count < len(means):  # those whose means differ most among the categories
+        weight = level.scorer.weight(jnp.moveaxis(sums, 1, 0)).astype(float)
+        spread = (weight[None] * (means - level.scorer.means(total)[:, None, :, None]) ** 2).sum(1)
+        widest = lax.top_k(jnp.moveaxis(spread, 0, -1), count)[1]
+        means = jnp.take_along_axis(means, jnp.moveaxis(widest, -1, 0)[:, None], axis=0)
+    return jnp.argsort(jnp.moveaxis(means, 0, -1), axis=0).astype(jnp.int32)
+
+
+def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array) -> Split:
+    scorer, nodes, size = level.scorer, jnp.arange(level.width), sums.shape[-1]
+    total = sums[..., 0].sum(0, dtype=sums.dtype)
+    tolerance = scorer.tolerance(total)
+    orders = _bin_orders(bins, level, sums, total)
+    orderings = orders.shape[-1]
+    if bins.categorical or bins.has_missing:
+        sums = jnp.take_along_axis(sums[..., None], orders[:, None], axis=0).reshape(*sums.shape[:-1], -1)
+
+    def score(_: Array, __: Array, left: Array) -> Array:
+        return scorer.gain(left, total[..., None])
+
+    gains = sweep(sums, lambda step: step, score, empty_sweep(sums.shape[1:], sums.dtype), bins.tuning).best
+    features = jnp.repeat(lax.dynamic_slice_in_dim(bins.feature, start, size), orderings)
+    allowed = level.allows(features)
+    if allowed is not None:
+        gains = jnp.where(allowed, gains, -jnp.inf)
+    best = first_best(gains, tolerance, 1, level.ranks(features)[None])
+    column = start + best // orderings
+
+    steps = sums[:, :, nodes, best]
+    left = jnp.moveaxis(running_sum(steps, bins.tuning), 1, 0)
+    cut = first_best(scorer.gain(left, total[:, None]), tolerance)
+    order = jnp.broadcast_to(orders, (bins.size, level.width, size, orderings))
+    order = order[:, nodes, best // orderings, best % orderings]
+    weight, occupied = scorer.weight(left), scorer.weight(jnp.moveaxis(steps, 1, 0)) > 0
+    left_weight = weight[cut, nodes]
+    on_left = weight <= left_weight[None]
+    missing_left = left_weight >= scorer.weight(total) - left_weight
+    if bins.has_missing:
+        missing = occupied & (order == bins.size - 1)
+        missing_left = jnp.where(missing.any(0), (missing & on_left).any(0), missing_left)
+
+    threshold, categories = jnp.zeros(level.width, float), jnp.zeros((level.width, 0), jnp.uint32)
+    if bins.categorical:
+        goes_left = jnp.where(occupied & (order < bins.size - bins.has_missing), on_left, missing_left[None])
+        categories = _pack(
+            jnp.broadcast_to(missing_left[:, None], (level.width, 32 * bins.words)), order, goes_left
         )
-        lowest, highest = np.empty((2, len(features), bins + has_missing), jnp.result_type(float))
-
-        def fill(tile: slice) -> None:
-            for i, values in enumerate(columns.on_host(features[tile]), tile.start):
-                column, lowest[i], highest[i] = _bin_column(np, *settings, values)
-                codes[i] = column[kept]
-
-        for_each_tile(fill, len(features), size, columns.in_parallel)
-        arrays = codes, lowest, highest
     else:
-        arrays = _bin_on_device(columns, features, settings, size, kept.indices(columns.rows)[:2])
-    placed: tuple[Array, Array, Array, Array]
-    placed = jax.device_put((*arrays, features.astype(np.int32)), may_alias=True)
-    return Bins(*placed, has_missing, categorical, tuning)
+        threshold = _threshold(bins, column, order[cut, nodes], order[on_left.sum(0), nodes])
+    return Split(gains[nodes, best], tolerance, bins.feature[column], threshold, missing_left, categories)
 
 
-@functools.partial(jit, static_argnums=(2, 3, 4))
-def _bin_on_device(
-    columns: Columns,
-    features: Array,
-    settings: tuple[int, bool, bool, Tuning],
-    size: int,
-    kept: tuple[int, int],
-) -> Any:
-    def one(feature: Array) -> tuple[Array, Array, Array]:
-        codes, lowest, highest = _bin_column(jnp, *settings, columns.on_device(feature[None])[0])
-        return codes[slice(*kept)], lowest, highest
-
-    return lax.map(one, features, batch_size=size)
+def _pack(default: Array, order: Array, goes_left: Array) -> Array:
+    """Write `goes_left[i, node]` at `default[node, order[i, node]]`, and pack the bits into words."""
+    return pack_bits(default.at[jnp.arange(len(default))[None], order].set(goes_left, mode="drop"))
 
 
-_count_below = jit(count_below, static_argnums=2)
-
-
-def _code_dtype(size: int) -> np.dtype:
-    return np.dtype(np.uint8 if size <= 2**8 else np.uint16)
-
-
-def _bin_column(
-    xp: Any, bins: int, has_missing: bool, categorical: bool, tuning: Tuning, values: Any
-) -> tuple[Any, Any, Any]:
-    """The codes of `[rows]` values and the range of each bin, in NumPy or JAX as `xp` says."""
-    missing = xp.isnan(values)
-    if categorical:
-        lowest = highest = xp.arange(bins, dtype=values.dtype)
-        missing = ~((values >= 0) & (values < bins) & (values == xp.floor(values)))
-        codes = values
-    else:
-        values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)  # as devices see them
-        lowest, highest = _quantile_ranges(xp, bins, xp.sort(values), xp.maximum((~missing).sum(), 1))
-        # Once there are enough rows to repay compiling it, XLA's search is ten times faster than NumPy's.
-        few = xp is np and len(values) < 2**15
-        codes = np.searchsorted(highest, values) if few else xp.asarray(_count_below(highest, values, tuning))
-    if has_missing:
-        codes = xp.where(missing, bins, codes)
-        lowest, highest = (xp.append(edges, xp.full(1, np.nan, edges.dtype)) for edges in (lowest, highest))
-    return codes.astype(_code_dtype(bins + has_missing)), lowest, highest
-
-
-def _quantile_ranges(xp: Any, bins: int, ordered: Any, present: Any) -> tuple[Any, Any]:
-    """The least and greatest value of each bin. With `bins` or fewer distinct values, each has its own."""
-    position = xp.arange(len(ordered), dtype=np.int32)
-    distinct = ((ordered[1:] != ordered[:-1]) & (position[1:] < present)).sum() + 1
-    # A value counts for at most one bin's share of the rows, so a common one cannot use up the bins.
-    share = xp.where(distinct <= bins, 1, xp.maximum(present // bins, 1))
-    counts = ((position < share) | (ordered != xp.roll(ordered, share))) & (position < present)
-    progress = xp.cumsum(counts, dtype=np.int32)
-    total, step = xp.maximum(progress[-1], bins), xp.arange(1, bins + 1, dtype=np.int32)
-    targets = total // bins * step + xp.minimum(step, total % bins)
-    highest = ordered[xp.minimum(xp.searchsorted(progress, targets.astype(np.int32)), present - 1)]
-    starts = xp.concatenate([xp.zeros(1, np.int32), xp.searchsorted(ordered, highest[:-1], side="right")])
-    return xp.minimum(ordered[xp.minimum(starts, present - 1)], highest), highest
+def _threshold(bins: Bins, column: Array, low: Array, high: Array) -> Array:
+    """A threshold between two occupied bins that divides no bin, so codes and values route alike."""
+    middle = midpoint(bins.highest[column, low], bins.lowest[column, high])
+    reached = jnp.where(bins.lowest[column] <= middle[:, None], bins.highest[column], -jnp.inf).max(1)
+    return jnp.maximum(middle, reached)

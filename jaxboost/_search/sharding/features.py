@@ -3,7 +3,6 @@
 Every leaf of a part is stacked on a leading device axis, which is what the mesh divides.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +14,12 @@ from jax.sharding import PartitionSpec as P
 
 from jaxboost._core.pytree import static
 from jaxboost._search.features import Features
-from jaxboost._search.level import Level, Split, first_best
+from jaxboost._search.level import Level
+from jaxboost._search.split import Split, first_best
 from jaxboost.sources import Source
 
 
-class Spread(Source):
+class ShardedSource(Source):
     """A source of which each device holds a block of rows, or a block of columns."""
 
     parts: Source
@@ -89,9 +89,9 @@ class Spread(Source):
 
 
 class ShardedFeatures(Features):
-    """Prepared data whose source is a `Spread`, and whose indexes are stacked like its parts."""
+    """Features whose source is a `ShardedSource`, and whose indexes are stacked like its parts."""
 
-    source: Spread
+    source: ShardedSource
 
     @property
     def device(self) -> None:
@@ -114,15 +114,15 @@ class ShardedFeatures(Features):
         return placed(state)
 
     def split(self, level: Level) -> Split:
-        spread = self.source
-        by_row = jax.tree.map(lambda _: spread.row_spec, (level.node, level.deposits))
-        specs = jax.tree.map(lambda _: P(), level).replace(node=by_row[0], deposits=by_row[1])
-        search = self._split_rows if spread.by_rows else self._split_features
-        return spread.on_each_device(search, self._parts, level, specs, P())
+        source = self.source
+        by_row = jax.tree.map(lambda _: source.row_spec, (level.node, level.statistics))
+        specs = jax.tree.map(lambda _: P(), level).replace(node=by_row[0], statistics=by_row[1])
+        search = self._split_rows if source.by_rows else self._split_features
+        return source.on_each_device(search, self._parts, level, specs, P())
 
     def _split_rows(self, part: Features, level: Level) -> Split:
         """Integer histograms add up exactly, so every device finds the same split."""
-        return part.split_local(level, functools.partial(lax.psum, axis_name=self.source.axes))
+        return part.split(level.replace(row_axes=self.source.axes))
 
     def _split_features(self, part: Features, level: Level) -> Split:
         """Each device proposes its best split, and the best proposal wins."""

@@ -14,7 +14,9 @@ from jaxboost._backend.tuning import Tuning
 from jaxboost._core.pytree import PyTree
 from jaxboost._core.task import Task
 from jaxboost._search.features import Features
-from jaxboost._search.level import FEW_NODES, Deposit, FeatureDraw, Level, Objective, SquaredError, choose
+from jaxboost._search.level import FEW_NODES, FeatureDraw, Level, RowStatistics
+from jaxboost._search.scorer import SplitScorer, SquaredError
+from jaxboost._search.split import choose
 from jaxboost.learners.tree.nodes import Nodes
 
 SHALLOW = FEW_NODES.bit_length()
@@ -88,24 +90,24 @@ def _split_level(
         node = jnp.where((active < width) & is_open[own], slot[own], width)
 
     # Each node's weight is spread over the whole integer range, so a light node loses no precision.
-    budget = 2.0 ** (30 if weight.dtype == jnp.float32 else 52)
+    scale = 2.0 ** (30 if weight.dtype == jnp.float32 else 52)
     weights = task.weights.reshape(len(place), -1)
     shares = jnp.where((node < width)[:, None], weights / look_up(weight, own)[:, None], 0)
     counted, y = (weights > 0) & (node < width)[:, None], task.y.reshape(weights.shape)
     if task.num_classes is None:
         counted &= look_up(span, own)[:, None] > 0
         y, deviation = _residuals(y, shares, active, span, tuning)
-        y = jnp.round(y * budget)
-    units = stored(jnp.where(counted, jnp.maximum(jnp.round(shares * budget), 1), 0), tuning)
-    deposits, objective = _deposits(y, units, task, limits)
+        y = jnp.round(y * scale)
+    quantized = stored(jnp.where(counted, jnp.maximum(jnp.round(shares * scale), 1), 0), tuning)
+    statistics, scorer = _row_statistics(y, quantized, task, limits)
     draw = _draw_features(data.source.shape[1], limits.features, width, key, growth.depth)
     tie_seed = jax.random.key_data(key)[0]
-    found = data.split(Level(node, deposits, draw, tie_seed, slot[-1] + 1, width, objective))
+    found = data.split(Level(node, statistics, draw, tie_seed, slot[-1] + 1, width, scorer))
     if width > FEW_NODES:
         found = jax.tree.map(lambda field: field[slot], found)
 
     splits = is_open & (found.gain > -jnp.inf) & (found.tolerance > 0)
-    gain = jnp.maximum(found.gain, 0) / budget * weight
+    gain = jnp.maximum(found.gain, 0) / scale * weight
     if task.num_classes is None:  # in units of the squared range of all targets, which cannot overflow
         gain *= (deviation * span / _target_span(task, jnp.where(task.row_weights > 0, 0, 1), 1)) ** 2
     made = 2 * jnp.cumsum(splits, dtype=jnp.int32)
@@ -154,25 +156,28 @@ def _residuals(y: Array, shares: Array, node: Array, span: Array, tuning: Tuning
     return residuals / look_up(jnp.where(deviation > 0, deviation, 1), own)[:, None], deviation
 
 
-def _deposits(y: Array, units: Array, task: Task, limits: Limits) -> tuple[tuple[Deposit, ...], Objective]:
+def _row_statistics(
+    y: Array, quantized: Array, task: Task, limits: Limits
+) -> tuple[tuple[RowStatistics, ...], SplitScorer]:
     """What each row adds to the sums. `y` holds classes, or for regression whole weighted residuals."""
     (rows, outputs), classes = y.shape, task.num_classes
     ungrouped = jnp.zeros(rows, jnp.int32)
     labelled = classes is not None and outputs == 1
     if labelled:
-        deposits = [Deposit(y[:, 0], units.astype(int), classes or 2)]
+        statistics = [RowStatistics(y[:, 0], quantized.astype(int), classes or 2)]
     else:
-        amounts = [units, y] if classes is None else [units * (1 - y), units * y]
-        deposits = [Deposit(ungrouped, jnp.hstack(amounts).astype(int), 1)]
+        amounts = [quantized, y] if classes is None else [quantized * (1 - y), quantized * y]
+        statistics = [RowStatistics(ungrouped, jnp.hstack(amounts).astype(int), 1)]
     sizes: list[tuple[Any, int]] = [(1, limits.min_rows)] * (limits.min_rows > 1)
     if limits.min_weight > 0:
         sizes.append((jnp.ceil(task.row_weights * 2**30), round(limits.min_weight * 2**30)))
-    deposits += [
-        Deposit(ungrouped, jnp.where(units.any(1), size, 0).astype(int)[:, None], 1) for size, _ in sizes
+    statistics += [
+        RowStatistics(ungrouped, jnp.where(quantized.any(1), size, 0).astype(int)[:, None], 1)
+        for size, _ in sizes
     ]
     least = [needed for _, needed in sizes]
-    kind = SquaredError if classes is None else Objective
-    return tuple(deposits), kind(
+    kind = SquaredError if classes is None else SplitScorer
+    return tuple(statistics), kind(
         limits.criterion, classes or 2, outputs, tuple(least), labelled and not least
     )
 
@@ -208,12 +213,12 @@ def _fill_leaves(nodes: Nodes, leaf: Array, task: Task, tuning: Tuning) -> Nodes
         value = estimate + by_leaf(shares * (task.y - estimate[leaf]))[0]
     else:
         if task.y.ndim == 1:
-            masses = sums(task.weights[:, None], task.y, classes)[..., 0]
+            by_class = sums(task.weights[:, None], task.y, classes)[..., 0]
             cover = sums(task.sample_weights[:, None])[:, 0, 0]
         else:
-            masses, cover = by_leaf(task.weights[..., None] * jax.nn.one_hot(task.y, classes))
-        weight = masses.sum(-1)
-        value = _ratio(masses, weight[..., None])
+            by_class, cover = by_leaf(task.weights[..., None] * jax.nn.one_hot(task.y, classes))
+        weight = by_class.sum(-1)
+        value = _ratio(by_class, weight[..., None])
     is_leaf = nodes.child == 0
     return nodes.replace(
         weight=jnp.where(is_leaf, weight.reshape(size, -1).sum(1), nodes.weight),

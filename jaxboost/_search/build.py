@@ -8,14 +8,17 @@ from jax import Array
 
 from jaxboost._backend.compiled import jit
 from jaxboost._backend.memory import require_memory
-from jaxboost._backend.sizes import tile_size
+from jaxboost._backend.sizes import next_power_of_two, tile_size
 from jaxboost._backend.threads import thread_count
 from jaxboost._backend.tuning import Tuning
 from jaxboost._core.pytree import is_traced
 from jaxboost._inputs.schema import Schema
-from jaxboost._search.columns import Columns, for_each_tile
-from jaxboost._search.exact.index import Order, row_dtype, sort_columns
-from jaxboost._search.histogram.index import Bins, bin_columns
+from jaxboost._search.exact.columns import row_dtype
+from jaxboost._search.exact.index import PresortedIndex
+from jaxboost._search.histogram.bins import Binning
+from jaxboost._search.histogram.index import BinnedIndex
+from jaxboost._search.index import Index
+from jaxboost._search.reader import ColumnReader, for_each_tile
 from jaxboost.sources import Matrix, Source, Sparse
 
 _MAX_EXACT_BINS = 256
@@ -24,7 +27,7 @@ _SORT_COPIES = 6  # of a tile's values: its keys, their order and the padded res
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class IndexBuilder:
     """Which columns go into which index."""
 
     numeric: np.ndarray
@@ -36,7 +39,7 @@ class Recipe:
     tuning: Tuning
 
     @classmethod
-    def of(cls, source: Source, schema: Schema, max_bins: int | None, tuning: Tuning) -> "Recipe":
+    def of(cls, source: Source, schema: Schema, max_bins: int | None, tuning: Tuning) -> "IndexBuilder":
         categorical = np.array(schema.categorical, np.int32)
         numeric = np.delete(np.arange(schema.width, dtype=np.int32), categorical)
         incomplete = np.setdiff1d(_incomplete_columns(source), categorical)
@@ -52,21 +55,22 @@ class Recipe:
     def categorical_mask(self, width: int) -> np.ndarray | None:
         return np.isin(np.arange(width), self.categorical) if len(self.categorical) else None
 
-    def build(self, columns: Columns, kept: slice = slice(None)) -> tuple[Order | Bins | None, Bins | None]:
+    def build(
+        self, reader: ColumnReader, kept: slice = slice(None)
+    ) -> tuple[Index | None, BinnedIndex | None]:
         """The numeric and the categorical index, of the rows in `kept`."""
-        numeric = self._numeric_index(columns, kept) if len(self.numeric) else None
+        numeric = self._numeric_index(reader, kept) if len(self.numeric) else None
         if not len(self.categorical):
             return numeric, None
-        return numeric, bin_columns(columns, self.categorical, self.categories, True, True, self.tuning, kept)
+        by_category = Binning(self.categories, has_missing=True, categorical=True, tuning=self.tuning)
+        return numeric, BinnedIndex.build(reader, self.categorical, by_category, kept)
 
-    def _numeric_index(self, columns: Columns, kept: slice) -> Order | Bins:
-        has_missing = len(self.incomplete) > 0
-        bins = self.bins
-        if self.may_bin_exactly:
-            bins = _exact_bins(columns, self.numeric, self.tuning)
+    def _numeric_index(self, reader: ColumnReader, kept: slice) -> Index:
+        bins = _exact_bins(reader, self.numeric, self.tuning) if self.may_bin_exactly else self.bins
         if bins is None:
-            return sort_columns(columns, self.numeric, self.incomplete, self.tuning)
-        return bin_columns(columns, self.numeric, bins, has_missing, False, self.tuning, kept)
+            return PresortedIndex.build(reader, self.numeric, self.incomplete, self.tuning)
+        by_value = Binning(bins, has_missing=len(self.incomplete) > 0, categorical=False, tuning=self.tuning)
+        return BinnedIndex.build(reader, self.numeric, by_value, kept)
 
 
 def index_bytes(shape: tuple[int, int], bins: int | None, incomplete: int = 0) -> int:
@@ -88,7 +92,8 @@ def require_index_memory(
     """Refuse a table whose index cannot fit, with the tiles being sorted and, if `copied`, its values."""
     (rows, features), real = shape, jnp.result_type(float).itemsize
     kept = index_bytes(shape, bins, incomplete) + copied * rows * features * real
-    in_tiles = min(rows * features, max(tuning.sort_cells, rows) * (thread_count() if tuning.is_cpu else 1))
+    tiles = thread_count() if tuning.shares_host_memory else 1
+    in_tiles = min(rows * features, max(tuning.sort_cells, rows) * tiles)
     require_memory(
         kept // devices + in_tiles * _SORT_COPIES * real,
         f"The index of {rows:,} rows x {features:,} features",
@@ -96,7 +101,7 @@ def require_index_memory(
     )
 
 
-def _exact_bins(columns: Columns, features: np.ndarray, tuning: Tuning) -> int | None:
+def _exact_bins(reader: ColumnReader, features: np.ndarray, tuning: Tuning) -> int | None:
     """A number of bins that gives every distinct value its own, if a small one does.
 
     Histograms are then exact, and their cost does not grow with the classes or the nodes.
@@ -105,15 +110,11 @@ def _exact_bins(columns: Columns, features: np.ndarray, tuning: Tuning) -> int |
 
     def count(tile: slice) -> None:
         if max(counts) <= _MAX_EXACT_BINS:
-            counts.append(columns.most_distinct(features[tile], tuning))
+            counts.append(reader.most_distinct(features[tile], tuning))
 
-    for_each_tile(
-        count, len(features), tile_size(len(features), tuning.sort_cells // columns.rows), tuning.is_cpu
-    )
-    most = max(counts)
-    if most > _MAX_EXACT_BINS:
-        return None
-    return 1 << (most - 1).bit_length()
+    size = tile_size(len(features), tuning.sort_cells // reader.rows)
+    for_each_tile(count, len(features), size, tuning.shares_host_memory)
+    return next_power_of_two(max(counts)) if max(counts) <= _MAX_EXACT_BINS else None
 
 
 def _incomplete_columns(source: Source) -> np.ndarray:
@@ -121,12 +122,8 @@ def _incomplete_columns(source: Source) -> np.ndarray:
     if isinstance(source, Matrix | Sparse) and is_traced(source):
         return np.arange(source.shape[1] if jnp.issubdtype(source.values.dtype, jnp.floating) else 0)
     if isinstance(source, Sparse):
-        return (
-            np.searchsorted(
-                np.asarray(source.starts), np.flatnonzero(np.isnan(np.asarray(source.values))), side="right"
-            )
-            - 1
-        )
+        places = np.flatnonzero(np.isnan(np.asarray(source.values)))
+        return np.searchsorted(np.asarray(source.starts), places, side="right") - 1
     if not isinstance(source, Matrix):
         return np.arange(0)
     if isinstance(source.values, np.ndarray):

@@ -13,14 +13,15 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from jaxboost._backend.compiled import jit
+from jaxboost._backend.sizes import ceil_div
 from jaxboost._backend.tuning import CPU, tuning_for
 from jaxboost._core.pytree import is_traced, static
 from jaxboost._core.status import require
 from jaxboost._inputs.schema import Schema
-from jaxboost._search.columns import Columns
+from jaxboost._search.build import IndexBuilder
 from jaxboost._search.data import Data
-from jaxboost._search.recipe import Recipe
-from jaxboost._search.sharding.features import ShardedFeatures, Spread
+from jaxboost._search.reader import ColumnReader
+from jaxboost._search.sharding.features import ShardedFeatures, ShardedSource
 from jaxboost.sources import Matrix, Source, pad_rows
 
 
@@ -39,19 +40,19 @@ def distribute(source: Source, schema: Schema, max_bins: int | None, mesh: Any, 
     mesh = Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
     if isinstance(source, Matrix) and _is_scattered(source.values):
         source = Matrix(jax.device_put(source.values, NamedSharding(mesh, source.values.sharding.spec)))
-    recipe = Recipe.of(source, schema, max_bins, tuning_for(mesh.local_devices[0]).portable())
+    builder = IndexBuilder.of(source, schema, max_bins, tuning_for(mesh.local_devices[0]).portable())
     rows, features = source.shape
     with jax.default_device(mesh.local_devices[0]):
-        recipe.require_memory(rows, copied=isinstance(source, Matrix), devices=mesh.size)
-    block = -(-(rows if by_rows else features) // mesh.size)
+        builder.require_memory(rows, copied=isinstance(source, Matrix), devices=mesh.size)
+    block = ceil_div(rows if by_rows else features, mesh.size)
     with jax.set_mesh(None):  # each part is built on one device, whatever mesh the caller has set
-        parts = (_row_parts if by_rows else _feature_parts)(source, recipe, mesh, block)
+        parts = (_row_parts if by_rows else _feature_parts)(source, builder, mesh, block)
         sources, numeric, categorical = jax.tree.map(functools.partial(_stack, mesh), *parts)
-    spread = Spread(
+    sharded = ShardedSource(
         sources, mesh, by_rows, block, (block * mesh.size if by_rows else rows, features), source.identity
     )
-    mask = recipe.categorical_mask(features)
-    return Data(ShardedFeatures(spread, numeric, categorical, mask, np.True_, recipe.tuning), schema, rows)
+    mask = builder.categorical_mask(features)
+    return Data(ShardedFeatures(sharded, numeric, categorical, mask, np.True_, builder.tuning), schema, rows)
 
 
 def _is_scattered(values: Any) -> bool:
@@ -123,7 +124,7 @@ class _Window(Source):
         return real, jnp.where(real, self.first + features, 0)
 
 
-def _feature_parts(source: Source, recipe: Recipe, mesh: Mesh, block: int) -> list[Any]:
+def _feature_parts(source: Source, builder: IndexBuilder, mesh: Mesh, block: int) -> list[Any]:
     """Parts must have equal shapes, so each has an extra constant column, which fills any gaps."""
 
     def share(features: np.ndarray, i: int) -> np.ndarray:
@@ -140,18 +141,21 @@ def _feature_parts(source: Source, recipe: Recipe, mesh: Mesh, block: int) -> li
             else Matrix(np.pad(read(i), ((0, 0), (0, 1))))
         )
         columns: dict[str, Any] = {
-            name: share(getattr(recipe, name), i) for name in ("numeric", "incomplete", "categorical")
+            name: share(getattr(builder, name), i) for name in ("numeric", "incomplete", "categorical")
         }
         with jax.default_device(device):
             part = jax.device_put(part, device)
             parts.append(
-                (part, *dataclasses.replace(recipe, may_bin_exactly=False, **columns).build(Columns(part)))
+                (
+                    part,
+                    *dataclasses.replace(builder, may_bin_exactly=False, **columns).build(ColumnReader(part)),
+                )
             )
     return parts
 
 
-class _GatheredColumns(Columns):
-    """Columns whose rows lie on several hosts. All hosts must ask for the same ones in the same order."""
+class _GatheringReader(ColumnReader):
+    """ColumnReader whose rows lie on several hosts. All hosts must ask for the same ones in the same order."""
 
     in_parallel: ClassVar[bool] = False
 
@@ -166,16 +170,16 @@ def _gather_columns(values: Array, features: Array, sharding: NamedSharding) -> 
     return jax.lax.with_sharding_constraint(values[:, features].T.astype(float), sharding)
 
 
-def _row_parts(source: Any, recipe: Recipe, mesh: Mesh, block: int) -> list[Any]:
-    """Bins come from whole columns, read a few at a time, so they are those of a single device."""
+def _row_parts(source: Any, builder: IndexBuilder, mesh: Mesh, block: int) -> list[Any]:
+    """BinnedIndex come from whole columns, read a few at a time, so they are those of a single device."""
     positions = [i for i, _ in _local_positions(mesh)]
     first, end = min(positions) * block, (max(positions) + 1) * block
-    columns = (_GatheredColumns if _is_scattered(source.values) else Columns)(source)
-    indexes = dataclasses.replace(recipe, tuning=CPU).build(columns, slice(first, end))
+    reader = (_GatheringReader if _is_scattered(source.values) else ColumnReader)(source)
+    indexes = dataclasses.replace(builder, tuning=CPU).build(reader, slice(first, end))
     read = _blocks(source.values, mesh, block, axis=0)
 
     def own_rows(index: Any, i: int) -> Any:
         codes = np.asarray(index.codes)[:, i * block - first :][:, :block]
-        return index.replace(codes=pad_rows(codes.T, block, "constant").T, tuning=recipe.tuning)
+        return index.replace(codes=pad_rows(codes.T, block, "constant").T, tuning=builder.tuning)
 
     return [(Matrix(read(i)), *(index and own_rows(index, i) for index in indexes)) for i in positions]

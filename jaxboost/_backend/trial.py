@@ -19,7 +19,7 @@ from jaxboost._backend.tuning import Tuning, tuning_for
 def passes(trial: Callable[[Tuning], Any]) -> bool:
     """Whether `trial(tuning)` gives the same with the kernels as without, on a card that can run them."""
     try:
-        card = next(device for device in jax.local_devices(backend="cuda") if tuning_for(device).kernels)
+        card = next(device for device in jax.local_devices(backend="cuda") if tuning_for(device).mosaic)
         with eagerly(), jax.default_device(card), jax.enable_x64(False):
             found, expected = (trial(tuning) for tuning in (tuning_for(card), tuning_for(card).portable()))
             np.testing.assert_allclose(found, expected, rtol=1e-5 * (expected.dtype.kind == "f"))

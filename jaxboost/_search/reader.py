@@ -17,7 +17,7 @@ from jaxboost.sources import Source
 _MIN_COPIED_COLUMNS = 16
 
 
-class Columns(PyTree):
+class ColumnReader(PyTree):
     """The columns of a source, on their way into an index."""
 
     source: Source
@@ -50,12 +50,12 @@ class Columns(PyTree):
 
     def most_distinct(self, features: np.ndarray, tuning: Tuning) -> int:
         """The greatest number of distinct values, NaN aside, that any of `features` has."""
-        if tuning.is_cpu:
+        if tuning.shares_host_memory:
             return int(_most_distinct(np, self.on_host(features)))
         return int(_most_distinct_on_device(self, features))
 
 
-_on_device = jit(Columns.on_device)
+_on_device = jit(ColumnReader.on_device)
 
 
 def _most_distinct(xp: Any, values: Any) -> Any:
@@ -64,8 +64,8 @@ def _most_distinct(xp: Any, values: Any) -> Any:
 
 
 @jit
-def _most_distinct_on_device(columns: Columns, features: Array) -> Array:
-    return _most_distinct(jnp, columns.on_device(features))
+def _most_distinct_on_device(reader: ColumnReader, features: Array) -> Array:
+    return _most_distinct(jnp, reader.on_device(features))
 
 
 def for_each_tile(work: Callable[[slice], None], length: int, size: int, in_parallel: bool = True) -> None:

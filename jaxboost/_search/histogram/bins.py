@@ -1,0 +1,120 @@
+"""Features as small integer codes: quantile bins, distinct values or categories."""
+
+import functools
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxboost._backend.arrays import count_below
+from jaxboost._backend.compiled import jit
+from jaxboost._backend.sizes import ceil_div, tile_size
+from jaxboost._backend.tuning import Tuning
+from jaxboost._core.pytree import PyTree, static
+from jaxboost._search.reader import ColumnReader, for_each_tile
+from jaxboost.sources import aligned_empty
+
+
+class Binning(NamedTuple):
+    """How to turn values into codes."""
+
+    bins: int  # the most for each column, beside any for missing values
+    has_missing: bool
+    categorical: bool
+    tuning: Tuning
+
+
+class Bins(PyTree):
+    """A code for every cell. If `has_missing`, the last bin holds the missing values."""
+
+    codes: Array  # [columns, rows]
+    lowest: Array  # [columns, bins]: the least value in each bin
+    highest: Array  # [columns, bins]: the greatest
+    feature: Array  # [columns], ascending
+    has_missing: bool = static()
+    categorical: bool = static()
+    tuning: Tuning = static()
+
+    @property
+    def size(self) -> int:
+        """The number of bins of each column."""
+        return self.highest.shape[-1]
+
+    @property
+    def words(self) -> int:
+        """The number of 32-bit words in a set of these columns' categories."""
+        return ceil_div(self.size - 1, 32)
+
+    @classmethod
+    def build(cls, reader: ColumnReader, features: np.ndarray, binning: Binning, kept: slice) -> Self:
+        """Bin `features` by all their rows, and code the rows in `kept`."""
+        tuning, size = binning.tuning, binning.bins + binning.has_missing
+        tile = tile_size(len(features), tuning.sort_cells // reader.rows)
+        if tuning.shares_host_memory and not reader.traced:
+            codes = aligned_empty((len(features), len(range(reader.rows)[kept])), _code_dtype(size))
+            lowest, highest = np.empty((2, len(features), size), jnp.result_type(float))
+
+            def fill(part: slice) -> None:
+                for i, values in enumerate(reader.on_host(features[part]), part.start):
+                    column, lowest[i], highest[i] = _bin_column(np, binning, values)
+                    codes[i] = column[kept]
+
+            for_each_tile(fill, len(features), tile, reader.in_parallel)
+        else:
+            codes, lowest, highest = _bin_on_device(
+                reader, features, binning, tile, kept.indices(reader.rows)
+            )
+        arrays: tuple[Any, Any, Any, Any] = codes, lowest, highest, features.astype(np.int32)
+        return jax.device_put(cls(*arrays, binning.has_missing, binning.categorical, tuning), may_alias=True)
+
+
+@functools.partial(jit, static_argnums=(2, 3, 4))
+def _bin_on_device(reader: ColumnReader, features: Array, binning: Binning, tile: int, kept: Any) -> Any:
+    def one(feature: Array) -> tuple[Array, Array, Array]:
+        codes, lowest, highest = _bin_column(jnp, binning, reader.on_device(feature[None])[0])
+        return codes[slice(*kept)], lowest, highest
+
+    return lax.map(one, features, batch_size=tile)
+
+
+_count_below = jit(count_below, static_argnums=2)
+
+
+def _code_dtype(size: int) -> np.dtype:
+    return np.dtype(np.uint8 if size <= 2**8 else np.uint16)
+
+
+def _bin_column(xp: Any, binning: Binning, values: Any) -> tuple[Any, Any, Any]:
+    """The codes of `[rows]` values and the range of each bin, in NumPy or JAX as `xp` says."""
+    (bins, has_missing, categorical, tuning), missing = binning, xp.isnan(values)
+    if categorical:
+        lowest = highest = xp.arange(bins, dtype=values.dtype)
+        missing = ~((values >= 0) & (values < bins) & (values == xp.floor(values)))
+        codes = values
+    else:
+        values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)  # as devices see them
+        lowest, highest = _quantile_ranges(xp, bins, xp.sort(values), xp.maximum((~missing).sum(), 1))
+        # Once there are enough rows to repay compiling it, XLA's search is ten times faster than NumPy's.
+        few = xp is np and len(values) < 2**15
+        codes = np.searchsorted(highest, values) if few else xp.asarray(_count_below(highest, values, tuning))
+    if has_missing:
+        codes = xp.where(missing, bins, codes)
+        lowest, highest = (xp.append(edges, xp.full(1, np.nan, edges.dtype)) for edges in (lowest, highest))
+    return codes.astype(_code_dtype(bins + has_missing)), lowest, highest
+
+
+def _quantile_ranges(xp: Any, bins: int, ordered: Any, present: Any) -> tuple[Any, Any]:
+    """The least and greatest value of each bin. With `bins` or fewer distinct values, each has its own."""
+    position = xp.arange(len(ordered), dtype=np.int32)
+    distinct = ((ordered[1:] != ordered[:-1]) & (position[1:] < present)).sum() + 1
+    # A value counts for at most one bin's share of the rows, so a common one cannot use up the bins.
+    share = xp.where(distinct <= bins, 1, xp.maximum(present // bins, 1))
+    counts = ((position < share) | (ordered != xp.roll(ordered, share))) & (position < present)
+    progress = xp.cumsum(counts, dtype=np.int32)
+    total, step = xp.maximum(progress[-1], bins), xp.arange(1, bins + 1, dtype=np.int32)
+    targets = total // bins * step + xp.minimum(step, total % bins)
+    highest = ordered[xp.minimum(xp.searchsorted(progress, targets.astype(np.int32)), present - 1)]
+    starts = xp.concatenate([xp.zeros(1, np.int32), xp.searchsorted(ordered, highest[:-1], side="right")])
+    return xp.minimum(ordered[xp.minimum(starts, present - 1)], highest), highest
