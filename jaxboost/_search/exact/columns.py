@@ -81,7 +81,7 @@ def row_dtype(rows: int) -> np.dtype:
 
 
 def _wants_slots_last(tuning: Tuning, rows: int) -> bool:
-    """`prune_segments` adds up a segment at a time. In other kernels, neighbouring columns advance together."""
+    """`prune_segments` adds up a segment at a time. Elsewhere, neighbouring columns advance together."""
     by_default = tuning.is_cpu and rows >= tuning.min_pruned_rows
     return tuning.exact_kernel == "prune_segments" if tuning.exact_kernel else by_default
 

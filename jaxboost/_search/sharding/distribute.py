@@ -155,7 +155,7 @@ def _feature_parts(source: Source, builder: IndexBuilder, mesh: Mesh, block: int
 
 
 class _GatheringReader(ColumnReader):
-    """ColumnReader whose rows lie on several hosts. All hosts must ask for the same ones in the same order."""
+    """Reads columns whose rows lie on several hosts. All must ask for the same ones in the same order."""
 
     in_parallel: ClassVar[bool] = False
 

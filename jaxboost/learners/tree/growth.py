@@ -89,7 +89,7 @@ def _split_level(
         slot = jnp.cumsum(is_open, dtype=jnp.int32) - 1
         node = jnp.where((active < width) & is_open[own], slot[own], width)
 
-    # Each node's weight is spread over the whole integer range, so a light node loses no precision.
+    # Each node's weights are quantized to the whole integer range, so a light node loses no precision.
     scale = 2.0 ** (30 if weight.dtype == jnp.float32 else 52)
     weights = task.weights.reshape(len(place), -1)
     shares = jnp.where((node < width)[:, None], weights / look_up(weight, own)[:, None], 0)
@@ -175,11 +175,9 @@ def _row_statistics(
         RowStatistics(ungrouped, jnp.where(quantized.any(1), size, 0).astype(int)[:, None], 1)
         for size, _ in sizes
     ]
-    least = [needed for _, needed in sizes]
+    least = tuple(needed for _, needed in sizes)
     kind = SquaredError if classes is None else SplitScorer
-    return tuple(statistics), kind(
-        limits.criterion, classes or 2, outputs, tuple(least), labelled and not least
-    )
+    return tuple(statistics), kind(limits.criterion, classes or 2, outputs, least, labelled and not least)
 
 
 def _draw_features(features: int, size: int, width: int, key: Array, depth: Any) -> FeatureDraw | None:

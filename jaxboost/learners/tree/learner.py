@@ -29,6 +29,15 @@ class Tree(Learner):
         min_leaf_rows: the fewest rows of positive weight that a leaf may hold.
         feature_fraction: the share of the features, drawn anew for each node, that it may split on.
         min_leaf_weight: the least share of the round's weights that a leaf may hold.
+
+    Breiman, Friedman, Olshen and Stone (1984), "Classification and regression trees".
+
+    Example:
+        No sum of stumps learns an exclusive or, and one tree of depth 2 does.
+
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+        >>> jb.fit(X, y, learner=jb.Tree(depth=2)).predict(X).tolist()
+        [0, 1, 1, 0]
     """
 
     depth: int | None = static(default=1)

@@ -1,4 +1,4 @@
-"""A fitted tree as flat arrays, and the way of a row through it."""
+"""A fitted tree as flat arrays, and the path of a row through it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +27,13 @@ class Nodes(PyTree):
         cover: the node's share of the sample weights.
         value: at a leaf, the weighted class shares or mean target, for each output if there are several.
         output_weight: at a leaf, `weight` for each output; None if there is only one.
+
+    Example:
+        A model's hypotheses have the round axis before the node axis.
+
+        >>> trees = jb.fit([[1], [2], [4], [5]], [0, 0, 1, 1], rounds=1).hypotheses
+        >>> trees.child.tolist(), float(trees.threshold[0, 0])
+        ([[1, 0, 0]], 3.0)
     """
 
     child: Array
