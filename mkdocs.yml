@@ -27,6 +27,7 @@ nav:
       - docs/reference/storage.md
   - docs/benchmarks.md
   - docs/architecture.md
+  - CONTRIBUTING.md
   - CHANGELOG.md
 
 validation:

@@ -147,7 +147,7 @@ _CLASSES = {
     "Gaussians": _Entry("jaxboost.learners.bayes"),
     "Scaling": _Entry("jaxboost.learners.scaling"),
     "History": _Entry("jaxboost._model.records"),
-    "Labels": _Entry("jaxboost._inputs.labels"),
+    "Labels": _Entry("jaxboost._core.targets"),
     "Schema": _Entry("jaxboost._inputs.schema"),
     **dict.fromkeys(["Categories", "Shift"], _Entry("jaxboost._inputs.conversions")),
     "RandomState": _Entry("numpy.random", _random_state_fields, _build_random_state),
