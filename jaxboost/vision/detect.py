@@ -1,11 +1,9 @@
 """Finding objects in whole images. Scales, positions and rounding are those of `cv2.CascadeClassifier`."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +11,21 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.compiled import jit
+from jaxboost._backend.sizes import ceil_div
 from jaxboost.vision import pyramid, scan
+from jaxboost.vision.arrays import CascadeArrays
 from jaxboost.vision.grouping import group_boxes
-
-if TYPE_CHECKING:
-    from jaxboost.vision.cascade import Cascade
 
 MAX_PYRAMID_PIXELS = 1 << 31
 MIN_SCALE_FACTOR = 1.001
 _BATCH_PYRAMID_PIXELS = 1 << 27
 _MARGINS_AT_ONCE = 1 << 14
+_take = jit(jnp.take)  # so that its programs count towards the library's limit
 
 Shape = tuple[int, int]
 
 
-class Search(NamedTuple):
+class SizeRange(NamedTuple):
     """Which sizes of object to look for. Shapes are `(height, width)`."""
 
     window: Shape
@@ -37,7 +35,7 @@ class Search(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """A canvas to scan at some step, with the image and the scale of each of its levels."""
+    """A canvas to scan at some step, with the image and the scale of each of its views."""
 
     canvas: pyramid.Canvas
     step: int
@@ -46,13 +44,13 @@ class _Job(NamedTuple):
 
 
 def detect(
-    cascade: Cascade, images: list[np.ndarray], search: Search, min_neighbors: int
+    cascade: CascadeArrays, images: list[np.ndarray], sizes: SizeRange, min_neighbors: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """The boxes and scores of each grey image, best first."""
     found = []
-    for batch in _batches(images, search):
-        jobs = _plan(tuple(image.shape for image in batch), search)
-        hits = scan.in_parallel(functools.partial(_scan, cascade, pyramid.pixel_buffer(batch)), jobs)
+    for batch in _batches(images, sizes):
+        jobs = _jobs(tuple(image.shape for image in batch), sizes)
+        hits = pyramid.map_canvases(functools.partial(_scan, cascade, pyramid.pixel_buffer(batch)), jobs)
         none = np.zeros(0, int), np.zeros((0, 4), np.int32), np.zeros(0, np.float32)
         owners, boxes, margins = map(np.concatenate, zip(none, *hits, strict=True))
         for index, image in enumerate(batch):
@@ -70,12 +68,12 @@ def _finish(
     return boxes[order], scores[order]
 
 
-def _batches(images: list[np.ndarray], search: Search) -> Iterator[list[np.ndarray]]:
+def _batches(images: list[np.ndarray], sizes: SizeRange) -> Iterator[list[np.ndarray]]:
     """Runs of images small enough to plan and to hold on the device together."""
     batch: list[np.ndarray] = []
     total = 0.0
     for image in images:
-        pixels = image.size * max(1, (_scales(image.shape, search) ** -2).sum())
+        pixels = image.size * max(1, (_scales(image.shape, sizes) ** -2).sum())
         if pixels > MAX_PYRAMID_PIXELS:
             raise ValueError(
                 f"The pyramid of a {image.shape} image would have {pixels:,.0f} pixels and the limit is "
@@ -91,16 +89,16 @@ def _batches(images: list[np.ndarray], search: Search) -> Iterator[list[np.ndarr
 
 
 @functools.lru_cache(maxsize=256)
-def _scales(shape: Shape, search: Search) -> np.ndarray:
+def _scales(shape: Shape, sizes: SizeRange) -> np.ndarray:
     """Powers of the scale factor at which the window fits; if none is in the range asked for, the nearest."""
-    count = math.ceil(math.log(max(*shape, 1), search.scale_factor)) + 1
-    scales = np.cumprod([1.0] + [search.scale_factor] * count)
-    scales = scales[(np.rint(scales[:, None] * search.window) <= shape).all(axis=1)].astype(np.float32)
-    sizes = _round_product(scales, search.window)
-    wanted = ((search.smallest <= sizes) & (sizes <= search.largest)).all(axis=1)
+    count = math.ceil(math.log(max(*shape, 1), sizes.scale_factor)) + 1
+    scales = np.cumprod([1.0] + [sizes.scale_factor] * count)
+    scales = scales[(np.rint(scales[:, None] * sizes.window) <= shape).all(axis=1)].astype(np.float32)
+    boxes = _round_product(scales, sizes.window)
+    wanted = ((sizes.smallest <= boxes) & (boxes <= sizes.largest)).all(axis=1)
     if wanted.any() or len(scales) == 0:
         return scales[wanted]
-    return scales[[np.square(sizes - search.smallest).sum(axis=1).argmin()]]
+    return scales[[np.square(boxes - sizes.smallest).sum(axis=1).argmin()]]
 
 
 def _round_product(scales: np.ndarray, lengths: np.ndarray | Shape) -> np.ndarray:
@@ -108,46 +106,46 @@ def _round_product(scales: np.ndarray, lengths: np.ndarray | Shape) -> np.ndarra
     return np.rint(scales[:, None] * np.asarray(lengths, np.float32)).astype(np.int32)
 
 
-@functools.lru_cache(maxsize=4)  # The frames of a video share a plan.
-def _plan(shapes: tuple[Shape, ...], search: Search) -> list[_Job]:
-    per_image = [_scales(shape, search) for shape in shapes]
+@functools.lru_cache(maxsize=4)  # The frames of a video share their jobs.
+def _jobs(shapes: tuple[Shape, ...], sizes: SizeRange) -> list[_Job]:
+    per_image = [_scales(shape, sizes) for shape in shapes]
     counts = np.array([len(scales) for scales in per_image])
     images, scales = np.repeat(np.arange(len(shapes)), counts), np.concatenate(per_image)
     areas, sources = np.prod(shapes, axis=1), np.array(shapes)[images]
     heights, widths = np.rint(sources.astype(np.float32) / scales[:, None]).astype(int).T
     steps = np.where(scales < 2, 2, 1)
 
-    # OpenCV deals a level's rows out to stripes of equal height, and can lose the last row that way.
-    rows, columns = heights - search.window[0] + 1, widths - search.window[1] + 1
-    stripes = np.maximum(-(-columns[(counts.cumsum() - counts)[images]] // 32), 1)
-    scan_rows = np.minimum(rows, stripes * np.maximum(-(-(rows // steps) // stripes), 1) * steps)
+    # OpenCV deals a view's rows out to stripes of equal height, and can lose the last row that way.
+    rows, columns = heights - sizes.window[0] + 1, widths - sizes.window[1] + 1
+    stripes = np.maximum(ceil_div(columns[(counts.cumsum() - counts)[images]], 32), 1)
+    scan_rows = np.minimum(rows, stripes * np.maximum(ceil_div(rows // steps, stripes), 1) * steps)
 
     origins = (areas.cumsum() - areas)[images]
-    views = origins, sources[:, 1], np.ones_like(origins), *sources.T
-    levels = pyramid.Levels._make((*views, heights, widths, scan_rows))
+    layout = origins, sources[:, 1], np.ones_like(origins), *sources.T
+    views = pyramid.Views._make((*layout, heights, widths, scan_rows))
     return [
         _Job(canvas, step, images[steps == step], scales[steps == step])
         for step in np.unique(steps).tolist()
-        for canvas in pyramid.pack(levels.take(steps == step), search.window[0])
+        for canvas in pyramid.pack(views.take(steps == step), sizes.window[0])
     ]
 
 
-def _scan(cascade: Cascade, buffer: Array, job: _Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _scan(cascade: CascadeArrays, buffer: Array, job: _Job) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The image, box and last-stage margin of every window on a canvas that passes the cascade."""
-    canvas = jax.device_put(job.canvas)
+    packed, canvas = scan.packed(cascade), jax.device_put(job.canvas)
     pixels = pyramid.draw(buffer, canvas)
-    windows = scan.canvas_windows(pixels, canvas, cascade.window, job.step, cascade.has_tilted)
-    margins = scan.run_stages(cascade.program, windows, 0, 1)
+    windows = scan.canvas_windows(pixels, canvas, cascade.window, job.step, packed.has_tilted)
+    margins = scan.run_stages(packed, windows, 0, 1)
     windows = windows._replace(scales=_skip_after_failures(windows.scales, margins))
     # With one stage, running it again restores its margins.
-    margins = scan.run_stages(cascade.program, windows, min(1, len(cascade) - 1), len(cascade))
+    margins = scan.run_stages(packed, windows, min(1, len(cascade) - 1), len(cascade))
 
     hits = scan.accepted(margins)
     y, x = np.divmod(hits, pixels.shape[1] // job.step)
-    level, y, x = pyramid.locate(job.canvas, y * job.step, x * job.step)
+    view, y, x = pyramid.locate(job.canvas, y * job.step, x * job.step)
     height, width = cascade.window
     boxes = np.stack(np.broadcast_arrays(x, y, width, height), axis=1)
-    return job.images[level], _round_product(job.scales[level], boxes), _fetch(margins, hits)
+    return job.images[view], _round_product(job.scales[view], boxes), _fetch(margins, hits)
 
 
 @jit
@@ -174,7 +172,6 @@ def _skip_after_failures(scales: Array, margins: Array) -> Array:
 
 def _fetch(values: Array, indices: np.ndarray) -> np.ndarray:
     """`values.ravel()[indices]` on the host, with one compilation for any number of indices."""
-    blocks = np.pad(indices.astype(np.int32), (0, -len(indices) % _MARGINS_AT_ONCE)).reshape(
-        -1, _MARGINS_AT_ONCE
-    )
-    return np.array([jnp.take(values, block) for block in blocks], values.dtype).ravel()[: len(indices)]
+    padded = np.pad(indices.astype(np.int32), (0, -len(indices) % _MARGINS_AT_ONCE))
+    blocks = [_take(values, block) for block in padded.reshape(-1, _MARGINS_AT_ONCE)]
+    return np.array(blocks, values.dtype).ravel()[: len(indices)]

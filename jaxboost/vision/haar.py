@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxboost._backend.compiled import jit, require_unforked
 from jaxboost._backend.memory import require_memory
+from jaxboost._backend.sizes import ceil_div
 from jaxboost._core.pytree import PyTree, is_traced, static
 from jaxboost._core.status import require_count
 from jaxboost.sources import Source
@@ -47,6 +48,14 @@ class HaarBank(PyTree):
         rects: `[features, 3, 5]`: x, y, width, height and weight. Unused rectangles have weight 0.
         window: `(height, width)`.
         digest: A hash of `rects`, which tells banks of the same length apart.
+
+    Example:
+        >>> from jaxboost import vision
+        >>> bank = vision.haar_bank((3, 4))
+        >>> bank.mask(1).tolist()  # right minus left
+        [[-1, -1, 1, 1], [0, 0, 0, 0], [0, 0, 0, 0]]
+        >>> bank.on(np.zeros((5, 3, 4), np.uint8)).shape == (5, len(bank))
+        True
     """
 
     rects: np.ndarray
@@ -149,7 +158,7 @@ def _integrate(patches: Array) -> tuple[Array, Array]:
         )
 
     empty = jnp.zeros((height + 1, width + 1, count), jnp.int32), jnp.zeros(count, jnp.float32)
-    return lax.fori_loop(0, -(-count // max(size, 1)), fill, empty)
+    return lax.fori_loop(0, ceil_div(count, max(size, 1)), fill, empty)
 
 
 def haar_bank(
@@ -169,6 +178,13 @@ def haar_bank(
         stride: Positions, and the sizes of a feature's cells, go up in steps of this many pixels.
         max_features: If there are more than this, keep a uniform random subset.
         key: A JAX key or an integer seed, by default 0, that chooses the subset.
+
+    Example:
+        >>> from jaxboost import vision
+        >>> vision.haar_bank((24, 24))
+        HaarBank(162,336 features of a 24 x 24 window)
+        >>> len(vision.haar_bank((24, 24), max_features=600))
+        600
     """
     check_window(shape)
     require_count("stride", stride, 1)

@@ -7,7 +7,9 @@ from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
+
+from jaxboost._backend.prefix import exclusive_sum
 
 # Up to this size a window's sum of squares fits in 32 bits.
 MAX_WINDOW_SIDE = 256
@@ -25,26 +27,13 @@ def check_window(window: tuple[int, int]) -> None:
         raise ValueError(f"A window is (height, width), each from 3 to {MAX_WINDOW_SIDE}, not {window}.")
 
 
-def _sum_above(values: Array) -> Array:
-    """The sum of all earlier entries along the first axis."""
-
-    def row_by_row(values: Array) -> Array:
-        return lax.scan(lambda total, row: (total + row, total), jnp.zeros_like(values[0]), values)[1]
-
-    def at_once(values: Array) -> Array:
-        return lax.cumsum(values) - values
-
-    # On a CPU, `cumsum` takes ten times as long as the plain loop.
-    return lax.platform_dependent(values, cpu=row_by_row, default=at_once)
-
-
 def _sum_to_left(pixels: Array) -> Array:
-    return _sum_above(pixels.swapaxes(0, 1).astype(jnp.int32)).swapaxes(0, 1)
+    return exclusive_sum(pixels.swapaxes(0, 1).astype(jnp.int32)).swapaxes(0, 1)
 
 
 def upright_integral(pixels: Array) -> Array:
     """`table[y, x] = sum(pixels[:y, :x])`, in the shape of `pixels`: `[height, width, ...]`."""
-    return _sum_above(_sum_to_left(pixels))
+    return exclusive_sum(_sum_to_left(pixels))
 
 
 def tilted_integral(pixels: Array) -> Array:
@@ -60,7 +49,7 @@ def tilted_integral(pixels: Array) -> Array:
     def along_diagonal(period: int) -> Array:
         # Folding the flat table one entry short or long turns its diagonals into columns.
         padded = jnp.pad(flat, [(0, -len(flat) % period)] + [(0, 0)] * len(rest))
-        return _sum_above(padded.reshape(-1, period, *rest)).reshape(-1, *rest)[: len(flat)]
+        return exclusive_sum(padded.reshape(-1, period, *rest)).reshape(-1, *rest)[: len(flat)]
 
     # The rising edge ends one column further left than the diagonal through (y, x).
     rising = jnp.roll(along_diagonal(width - 1), 1, axis=0)

@@ -15,7 +15,7 @@ from jaxboost.vision.cascade import Cascade
 # Addresses in the pixel buffer are int32.
 MAX_BACKGROUND_PIXELS = 1 << 30
 _SCALE_FACTOR = 1.1
-# Larger levels are cut into tiles, so that a sample of levels is a fair sample of the images.
+# Larger views are cut into tiles, so that a sample of tiles is a fair sample of the images.
 _MAX_TILE_SIDE = 512
 _PIXELS_AT_ONCE = 25_000_000
 
@@ -47,7 +47,7 @@ class Backgrounds:
         for number in np.unique(batch_numbers):
             batch = tiles.take(batch_numbers == number)
             canvases = pyramid.pack(batch, self._window[0])
-            scanned = scan.in_parallel(functools.partial(self._scan, cascade), canvases)
+            scanned = pyramid.map_canvases(functools.partial(self._scan, cascade), canvases)
             ends = np.cumsum([len(hits) for _, hits in scanned])
             chosen = rng.choice(ends[-1], min(ends[-1], count - hit_count), replace=False)
             for (pixels, hits), end in zip(scanned, ends, strict=True):
@@ -61,13 +61,13 @@ class Backgrounds:
         return Negatives(np.concatenate(found), hit_count / window_count)
 
     def _scan(self, cascade: Cascade, canvas: pyramid.Canvas) -> tuple[Array, np.ndarray]:
-        canvas = jax.device_put(canvas)
+        packed, canvas = scan.packed(cascade), jax.device_put(canvas)
         pixels = pyramid.draw(self._buffer, canvas)
-        windows = scan.canvas_windows(pixels, canvas, self._window, 1, cascade.has_tilted)
-        return pixels, scan.accepted(scan.run_stages(cascade.program, windows, 0, len(cascade)))
+        windows = scan.canvas_windows(pixels, canvas, self._window, 1, packed.has_tilted)
+        return pixels, scan.accepted(scan.run_stages(packed, windows, 0, len(cascade)))
 
 
-def _orientations(shapes: np.ndarray) -> pyramid.Levels:
+def _orientations(shapes: np.ndarray) -> pyramid.Views:
     """The eight mirror images and quarter turns of each of `[images, 2]` shapes, at full size."""
     heights, widths = shapes.T
     origins = (heights * widths).cumsum() - heights * widths
@@ -77,26 +77,26 @@ def _orientations(shapes: np.ndarray) -> pyramid.Levels:
         y_stride, x_stride = down * widths, np.full_like(widths, across)
         views.append((first, y_stride, x_stride, heights, widths, heights, widths, heights))
         views.append((first, x_stride, y_stride, widths, heights, widths, heights, widths))
-    return pyramid.Levels(*np.concatenate(views, axis=1))
+    return pyramid.Views(*np.concatenate(views, axis=1))
 
 
-def _tiles(views: pyramid.Levels, window: tuple[int, int]) -> pyramid.Levels:
-    """Every level of every view's pyramid, in tiles of at most `_MAX_TILE_SIDE` pixels a side."""
+def _tiles(views: pyramid.Views, window: tuple[int, int]) -> pyramid.Views:
+    """Each view at every scale, in tiles of at most `_MAX_TILE_SIDE` pixels a side."""
     sizes = np.stack([views.height, views.width], axis=1)
     scales = _SCALE_FACTOR ** np.arange(np.log(sizes.max()) / np.log(_SCALE_FACTOR))
-    view, level = np.nonzero((sizes[:, None] / scales[:, None] >= window).all(axis=2))
-    grids = np.ceil(sizes[view] / scales[level, None] / _MAX_TILE_SIDE).astype(int)
+    view, scale = np.nonzero((sizes[:, None] / scales[:, None] >= window).all(axis=2))
+    grids = np.ceil(sizes[view] / scales[scale, None] / _MAX_TILE_SIDE).astype(int)
 
     counts = grids.prod(axis=1)
-    view, level, grids = (np.repeat(values, counts, axis=0) for values in (view, level, grids))
+    view, scale, grids = (np.repeat(values, counts, axis=0) for values in (view, scale, grids))
     row, column = np.divmod(
         np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts), grids[:, 1]
     )
     crops = sizes[view] // grids
-    heights, widths = np.maximum(np.rint(crops / scales[level, None]).astype(int), window).T
+    heights, widths = np.maximum(np.rint(crops / scales[scale, None]).astype(int), window).T
     views = views.take(view)
     origins = views.origin + row * crops[:, 0] * views.y_stride + column * crops[:, 1] * views.x_stride
     scan_rows = heights - window[0] + 1
-    return pyramid.Levels._make(
+    return pyramid.Views._make(
         (origins, views.y_stride, views.x_stride, *crops.T, heights, widths, scan_rows)
     )

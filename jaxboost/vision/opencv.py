@@ -1,26 +1,21 @@
 """Reading and writing the cascade XML of `opencv_traincascade` and `cv2.CascadeClassifier`."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
 from jaxboost.storage.container import write_atomically
+from jaxboost.vision.arrays import MAX_NODES, CascadeArrays, zero_arrays
 
-if TYPE_CHECKING:
-    from jaxboost.vision.cascade import Cascade
-
-# The largest cascade that OpenCV ships has 2.7 MB, 8,468 splits, and 3 splits in a tree.
+# The largest cascade that OpenCV ships has 2.7 MB and 8,468 splits.
 MAX_FILE_BYTES = 32 << 20
 MAX_SPLITS = 100_000
-MAX_NODES = 15
 
 # Some of OpenCV's own files have "--" or Latin-1 in a comment, which XML forbids and OpenCV skips.
 _COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
@@ -59,30 +54,18 @@ def read(path: str | os.PathLike) -> dict[str, Any]:
             f"It has {len(trees):,} trees of up to {nodes} splits; the limit is {MAX_SPLITS:,} splits."
         )
 
-    rects, tilted = np.zeros((len(trees), nodes, 3, 5), np.int32), np.zeros((len(trees), nodes), bool)
-    thresholds, votes = np.zeros(tilted.shape, np.float32), np.zeros((*tilted.shape, 2), np.float32)
-    children = np.zeros(votes.shape, np.int32)
+    arrays = zero_arrays(len(stages), len(trees), nodes)
+    arrays["stage_thresholds"][:] = stage_thresholds
     for tree, (splits, leaves) in enumerate(trees):
         for node, (left, right, feature, threshold) in enumerate(splits):
-            rects[tree, node], tilted[tree, node] = features[int(feature)]
-            thresholds[tree, node] = threshold
+            arrays["rects"][tree, node], arrays["tilted"][tree, node] = features[int(feature)]
+            arrays["thresholds"][tree, node] = threshold
             # When every tree is a stump, cv2 takes the first leaf as the left one, whatever the file says.
             for side, child in enumerate((int(left), int(right)) if nodes > 1 else (0, -1)):
-                children[tree, node, side], votes[tree, node, side] = (
-                    (child, 0) if child > 0 else (0, leaves[-child])
-                )
-    return {
-        "stage_thresholds": np.array(stage_thresholds, np.float32),
-        "rects": rects,
-        "tilted": tilted,
-        "thresholds": thresholds,
-        "children": children,
-        "votes": votes,
-        "window": tuple(
-            _integers(_child(cascade, side), "The window", count=1)[0] for side in ("height", "width")
-        ),
-        "stage_sizes": tuple(stage_sizes),
-    }
+                arrays["children"][tree, node, side] = max(child, 0)
+                arrays["votes"][tree, node, side] = 0 if child > 0 else leaves[-child]
+    window = [_integers(_child(cascade, side), "The window", count=1)[0] for side in ("height", "width")]
+    return arrays | {"window": tuple(window), "stage_sizes": tuple(stage_sizes)}
 
 
 def _cascade_element(path: str | os.PathLike) -> Element:
@@ -110,9 +93,8 @@ def _read_feature(feature: Element, where: str) -> tuple[list[list[int]], bool]:
     if not 1 <= len(rects) <= 3:
         raise ValueError(f"{where} has {len(rects)} rectangles, not 1 to 3.")
     tilted = feature.find("tilted")
-    return rects + [[0] * 5] * (3 - len(rects)), tilted is not None and _integers(tilted, where, count=1) != [
-        0
-    ]
+    is_tilted = tilted is not None and _integers(tilted, where, count=1) != [0]
+    return rects + [[0] * 5] * (3 - len(rects)), is_tilted
 
 
 def _read_tree(tree: Element, where: str, features: int) -> tuple[list[list[float]], list[float]]:
@@ -163,7 +145,7 @@ def read_fingerprint(path: str | os.PathLike) -> str:
     return _cascade_element(path).get("fingerprint", "")
 
 
-def write(cascade: Cascade, path: str | os.PathLike, fingerprint: str = "") -> None:
+def write(cascade: CascadeArrays, path: str | os.PathLike, fingerprint: str = "") -> None:
     """Write a cascade, giving each split a feature of its own. OpenCV ignores the `fingerprint`."""
     if len(cascade) == 0:
         raise ValueError("This cascade has no stages, and OpenCV needs at least one.")
@@ -188,7 +170,7 @@ def write(cascade: Cascade, path: str | os.PathLike, fingerprint: str = "") -> N
     write_atomically(path, [b'<?xml version="1.0"?>\n', ElementTree.tostring(root), b"\n"])
 
 
-def _write_tree(cascade: Cascade, tree: int, item: Element, features: Element) -> None:
+def _write_tree(cascade: CascadeArrays, tree: int, item: Element, features: Element) -> None:
     # Only the nodes that the root reaches are written; the rest are padding.
     nodes = [0]
     splits: list[object] = []

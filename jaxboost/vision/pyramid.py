@@ -1,12 +1,11 @@
 """Image pyramids, drawn on canvases of a fixed shape so that new image sizes need no compilation.
 
-The levels of any number of images are packed side by side on one long sheet, which is cut into
-overlapping canvases. The host only says which level each 16 x 16 cell of the sheet shows; the device
-draws the pixels.
+A pyramid is a set of resized views of one image. The views of any number of images are packed side by
+side on one long sheet, which is cut into overlapping canvases. The host only says which view each 16 x 16
+cell of the sheet shows; the device draws the pixels.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,15 +14,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.compiled import jit
+from jaxboost._backend.detection import scan_sizes
+from jaxboost._backend.sizes import ceil_div, next_power_of_two
+from jaxboost._backend.threads import in_threads
 from jaxboost._backend.tuning import default_tuning
 
 CELL = 16
-# Pixels on a canvas. A CPU wants it in cache; an accelerator wants few launches, if there is work for them.
-_CPU_AREAS = (1 << 18,)
-_ACCELERATOR_AREAS = (1 << 21, 1 << 25)
 
 
-class Levels(NamedTuple):
+class Views(NamedTuple):
     """Resized views of images in a flat pixel buffer. The fields are integer arrays of one shape.
 
     Pixel `(y, x)` of a source is `buffer[origin + y * y_stride + x * x_stride]`, so crops, mirror
@@ -40,20 +39,20 @@ class Levels(NamedTuple):
     width: Any
     scan_rows: Any
 
-    def take(self, which: np.ndarray) -> "Levels":
-        """The levels picked by an index or a mask."""
-        return Levels(*(field[which] for field in self))
+    def take(self, which: np.ndarray) -> "Views":
+        """The views picked by an index or a mask."""
+        return Views(*(field[which] for field in self))
 
 
 class Canvas(NamedTuple):
     """What each cell of a canvas shows. All arrays are `[height / CELL, width / CELL]`.
 
-    `level` is the level's position in the list that was packed, and `(y, x)` is where in that level
+    `view` is the view's position in the list that was packed, and `(y, x)` is where in that view
     the cell starts. An empty cell has no `scan_rows`.
     """
 
-    shows: Levels
-    level: Any
+    shows: Views
+    view: Any
     y: Any
     x: Any
 
@@ -61,44 +60,44 @@ class Canvas(NamedTuple):
 def pixel_buffer(images: Sequence[np.ndarray]) -> Array:
     """Grey images end to end on the device, padded to one of a few sizes."""
     size = sum(image.size for image in images)
-    buffer = np.zeros(round_up_to_power(max(size, 1 << 20)), np.uint8)
+    buffer = np.zeros(next_power_of_two(max(size, 1 << 20)), np.uint8)
     np.concatenate([image.ravel() for image in images], out=buffer[:size])
-    return jnp.asarray(buffer)
+    return jax.device_put(buffer)
 
 
-def round_up_to_power(size: int) -> int:
-    """The least power of two that is at least `size`."""
-    return 1 << (int(size) - 1).bit_length()
-
-
-def pack(levels: Levels, window_height: int) -> list[Canvas]:
-    """Lay levels out on canvases of one shape, so that every window is scanned on exactly one."""
-    heights, widths = -(-levels.height // CELL), -(-levels.width // CELL)
+def pack(views: Views, window_height: int) -> list[Canvas]:
+    """Lay views out on canvases of one shape, so that every window is scanned on exactly one."""
+    heights, widths = ceil_div(views.height, CELL), ceil_div(views.width, CELL)
     # Rows of a power-of-two length would all compete for the same few cache lines.
-    columns = round_up_to_power(max(64, widths.max())) + 2
+    columns = next_power_of_two(max(64, widths.max())) + 2
     # The last column stays empty: an integral image is one entry wider than its image.
     tops, lefts = _shelve(heights, widths, columns - 1)
     used = int((tops + heights).max())
 
-    overlap = -(-window_height // CELL)
-    areas = _CPU_AREAS if default_tuning().is_cpu else _ACCELERATOR_AREAS
-    area = areas[0] if used * columns * CELL**2 <= 3 * areas[0] else areas[-1]
+    overlap = ceil_div(window_height, CELL)
+    small, large = scan_sizes(default_tuning()).canvas_areas
+    area = small if used * columns * CELL**2 <= 3 * small else large
     advance = max(area // (columns * CELL**2), 8 * overlap)
-    count = math.ceil(used / advance)
+    count = ceil_div(used, advance)
 
     owner = np.full((count * advance + overlap, columns), -1, np.int32)
     for index, (top, left, height, width) in enumerate(np.stack([tops, lefts, heights, widths], 1).tolist()):
         owner[top : top + height, left : left + width] = index
 
-    def cut(first: int) -> Canvas:
-        level = owner[first : first + advance + overlap]
-        row, column = np.ix_(*(np.arange(size, dtype=np.int32) for size in level.shape))
-        shows = Levels(*(field.astype(np.int32) for field in levels)).take(level)
-        shows = shows._replace(scan_rows=shows.scan_rows * ((level >= 0) & (row < advance)))
-        y, x = np.where(level >= 0, [first + row - tops[level], column - lefts[level]], 0) * CELL
-        return Canvas(shows, level, y, x)
+    def canvas_from(first: int) -> Canvas:
+        view = owner[first : first + advance + overlap]
+        row, column = np.ix_(*(np.arange(size, dtype=np.int32) for size in view.shape))
+        shows = Views(*(field.astype(np.int32) for field in views)).take(view)
+        shows = shows._replace(scan_rows=shows.scan_rows * ((view >= 0) & (row < advance)))
+        y, x = np.where(view >= 0, [first + row - tops[view], column - lefts[view]], 0) * CELL
+        return Canvas(shows, view, y, x)
 
-    return [cut(index * advance) for index in range(count)]
+    return [canvas_from(index * advance) for index in range(count)]
+
+
+def map_canvases(task: Callable[[Any], Any], canvases: Sequence[Any]) -> list[Any]:
+    """`map` over canvases, on as many threads as suit the default device."""
+    return in_threads(task, canvases, scan_sizes(default_tuning()).threads)
 
 
 def _shelve(heights: np.ndarray, widths: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
@@ -115,8 +114,8 @@ def _shelve(heights: np.ndarray, widths: np.ndarray, room: int) -> tuple[np.ndar
     return tops, lefts
 
 
-def _per_pixel(canvas: Canvas) -> tuple[Levels, Array, Array]:
-    """The cells' levels and each pixel's place in them, broadcastable to `[rows, CELL, columns, CELL]`."""
+def _per_pixel(canvas: Canvas) -> tuple[Views, Array, Array]:
+    """The cells' views and each pixel's place in them, broadcastable to `[rows, CELL, columns, CELL]`."""
     spread = jax.tree.map(lambda cells: cells[:, None, :, None], canvas)
     within = jnp.arange(CELL, dtype=jnp.int32)
     return spread.shows, spread.y + within[None, :, None, None], spread.x + within[None, None, None, :]
@@ -158,6 +157,6 @@ def window_starts(canvas: Canvas, window_width: int) -> Array:
 
 
 def locate(canvas: Canvas, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The level, row and column that some pixels of the canvas show."""
+    """The view, row and column that some pixels of the canvas show."""
     cell = y // CELL, x // CELL
-    return canvas.level[cell], canvas.y[cell] + y % CELL, canvas.x[cell] + x % CELL
+    return canvas.view[cell], canvas.y[cell] + y % CELL, canvas.x[cell] + x % CELL

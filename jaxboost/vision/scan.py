@@ -4,43 +4,35 @@ The unit of work is a strip of 16 adjacent windows, for which one corner of one 
 vector read. After each stage, the strips that still hold a live window are packed together.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.compiled import jit
-from jaxboost._backend.threads import in_threads
-from jaxboost._backend.tuning import default_tuning
+from jaxboost._backend.detection import scan_sizes
+from jaxboost._backend.sizes import ceil_div, next_power_of_two
+from jaxboost._backend.sums import running_sum
+from jaxboost._backend.tuning import Tuning, default_device, tuning_for
 from jaxboost._core.pytree import PyTree, static
 from jaxboost.vision import integral
-from jaxboost.vision.pyramid import Canvas, round_up_to_power, window_starts
-
-if TYPE_CHECKING:
-    from jaxboost.vision.cascade import Cascade
+from jaxboost.vision.arrays import CascadeArrays, validated
+from jaxboost.vision.pyramid import Canvas, window_starts
 
 STRIP = 16
 LANE_BITS = 1 << np.arange(STRIP, dtype=np.int32)[None, :]
-# How many strips, and how many trees, one pass of the inner loop takes. An accelerator needs large
-# blocks to be busy, and a smaller one for the late stages, which few windows reach.
-_CPU_BLOCKS = (64,), 8
-_ACCELERATOR_BLOCKS = (32_768, 2048), 16
 # OpenCV lowers every stage threshold by this much as it loads a cascade.
 _THRESHOLD_SLACK = np.float32(1e-5)
 # Enough for every classic feature, so that all cascades of stumps share one compilation.
 _MIN_TERMS, _MIN_TREES = 9, 4096
 
-Result = TypeVar("Result")
 
-
-class Nodes(NamedTuple):
-    """Tree nodes, `[groups, trees of a group, nodes, ...]`. A node's feature is a sum of corner terms."""
+class HaarSplits(NamedTuple):
+    """The splits of trees, `[groups, trees of a group, nodes, ...]`. A feature is a sum of corner terms."""
 
     y: Array
     x: Array
@@ -51,16 +43,18 @@ class Nodes(NamedTuple):
     votes: Array
 
 
-class Program(PyTree):
+class PackedCascade(PyTree):
     """A cascade laid out for scanning, padded to one of a few shapes with trees that vote 0.
 
     Stage `s` is made of groups `first_group[s]` to `first_group[s + 1]`.
     """
 
-    nodes: Nodes
-    first_group: Array
-    stage_thresholds: Array
+    nodes: HaarSplits
+    first_group: Any
+    stage_thresholds: Any
+    has_tilted: bool = static()
     blocks: tuple[int, ...] = static()
+    tuning: Tuning = static()
 
 
 class Windows(NamedTuple):
@@ -76,27 +70,36 @@ class Windows(NamedTuple):
     scales: Array
 
 
-def lay_out(cascade: Cascade) -> Program:
-    """Group and pad a cascade's trees for the default device."""
-    blocks, group = _CPU_BLOCKS if default_tuning().is_cpu else _ACCELERATOR_BLOCKS
-    sizes = np.array(cascade.stage_sizes, int)
-    first_group = np.cumsum([0, *-(-sizes // group)])
-    groups = round_up_to_power(max(first_group[-1], _MIN_TREES // group))
+def packed(cascade: CascadeArrays) -> PackedCascade:
+    """The cascade, validated and laid out on the default device. The result is cached on the cascade."""
+    kept, device = vars(cascade).setdefault("_packed", {}), default_device()
+    if device not in kept:
+        kept[device] = jax.device_put(_lay_out(validated(cascade), tuning_for(device)))
+    return kept[device]
+
+
+def _lay_out(cascade: CascadeArrays, tuning: Tuning) -> PackedCascade:
+    """Group and pad a cascade's trees, on the host."""
+    group, sizes = scan_sizes(tuning).trees, np.array(cascade.stage_sizes, int)
+    first_group = np.cumsum([0, *ceil_div(sizes, group)], dtype=np.int32)
+    groups = next_power_of_two(max(first_group[-1], _MIN_TREES // group))
     slots = np.arange(sizes.sum()) + np.repeat(first_group[:-1] * group - (sizes.cumsum() - sizes), sizes)
 
-    def grouped(values: np.ndarray) -> Array:
+    def grouped(values: np.ndarray) -> Any:
         padded = np.zeros((groups * group, *values.shape[1:]), values.dtype)
         padded[slots] = values
-        return jnp.asarray(padded.reshape(groups, group, *values.shape[1:]))
+        return padded.reshape(groups, group, *values.shape[1:])
 
     terms = _merge_terms(*integral.corner_terms(cascade.rects, cascade.tilted))
     fields = *terms, cascade.tilted, cascade.thresholds, cascade.children, cascade.votes
     padding = 0, groups - len(sizes)
-    return Program(
-        nodes=Nodes(*map(grouped, fields)),
-        first_group=jnp.asarray(np.pad(first_group, padding, "edge").astype(np.int32)),
-        stage_thresholds=jnp.asarray(np.pad(cascade.stage_thresholds - _THRESHOLD_SLACK, padding)),
-        blocks=blocks,
+    return PackedCascade(
+        nodes=HaarSplits(*map(grouped, fields)),
+        first_group=np.pad(first_group, padding, "edge"),
+        stage_thresholds=np.pad(cascade.stage_thresholds - _THRESHOLD_SLACK, padding),
+        has_tilted=bool(cascade.tilted.any()),
+        blocks=scan_sizes(tuning).blocks,
+        tuning=tuning,
     )
 
 
@@ -162,7 +165,7 @@ class _Queue(NamedTuple):
 
 
 @jit
-def run_stages(program: Program, windows: Windows, first: int, stop: int) -> Array:
+def run_stages(cascade: PackedCascade, windows: Windows, first: int, stop: int) -> Array:
     """Run stages `first` to `stop`, and give each window's margin over the last one's threshold.
 
     The result is `[strips, STRIP]`, and is negative for windows that were rejected or not scanned.
@@ -173,10 +176,10 @@ def run_stages(program: Program, windows: Windows, first: int, stop: int) -> Arr
         in_queue = queue.read + jnp.arange(block) < queue.length
         members = jnp.where(in_queue, lax.dynamic_slice_in_dim(queue.strips, queue.read, block), total)
         # Places past the queue's end read strip 0, which is in the table, and their results are dropped.
-        sums = _stage_sums(program, windows, jnp.where(in_queue, members, 0), stage)
-        margins = sums - program.stage_thresholds[stage]
+        sums = _stage_sums(cascade, windows, jnp.where(in_queue, members, 0), stage)
+        margins = sums - cascade.stage_thresholds[stage]
         margins = jnp.where(queue.margins.at[members].get(mode="fill", fill_value=-1) >= 0, margins, -1)
-        survivors, count = _keep(members, (margins >= 0).any(axis=1))
+        survivors, count = _compact(members, (margins >= 0).any(axis=1), cascade.tuning)
         return queue._replace(
             margins=queue.margins.at[members].set(margins, mode="drop"),
             strips=lax.dynamic_update_slice_in_dim(queue.strips, survivors, queue.kept, axis=0),
@@ -185,15 +188,15 @@ def run_stages(program: Program, windows: Windows, first: int, stop: int) -> Arr
         )
 
     def run_stage(stage: Array, queue: _Queue) -> _Queue:
-        for block, smaller in itertools.pairwise((*program.blocks, 0)):
+        for block, smaller in itertools.pairwise((*cascade.blocks, 0)):
             # A remainder that a few smaller blocks can cover is left to them.
             has_more = functools.partial(_is_longer, 4 * smaller)
             queue = lax.while_loop(has_more, functools.partial(run_block, stage, block), queue)
         return _Queue(queue.margins, queue.strips, jnp.asarray(queue.kept))
 
     scanned = windows.scales > 0
-    strips, length = _keep(jnp.arange(total, dtype=jnp.int32), scanned.any(axis=1))
-    start = _Queue(scanned.astype(jnp.float32) - 1, jnp.pad(strips, (0, program.blocks[0])), length)
+    strips, length = _compact(jnp.arange(total, dtype=jnp.int32), scanned.any(axis=1), cascade.tuning)
+    start = _Queue(scanned.astype(jnp.float32) - 1, jnp.pad(strips, (0, cascade.blocks[0])), length)
     return lax.fori_loop(first, stop, run_stage, start).margins
 
 
@@ -201,20 +204,21 @@ def _is_longer(length: int, queue: _Queue) -> Array:
     return queue.length - queue.read > length
 
 
-def _keep(values: Array, keep: Array) -> tuple[Array, Array]:
+def _compact(values: Array, keep: Array, tuning: Tuning) -> tuple[Array, Array]:
     """The kept values moved to the front, and how many they are."""
-    ranks = jnp.cumsum(keep, dtype=jnp.int32)
+    ranks = running_sum(keep.astype(jnp.int32), tuning)
+    # Writing the others to a spare place, as the histogram search does, slows a CPU's scan.
     places = jnp.where(keep, ranks - 1, len(values))
     return jnp.zeros_like(values).at[places].set(values, mode="drop"), ranks[-1]
 
 
-def _stage_sums(program: Program, windows: Windows, strips: Array, stage: Array) -> Array:
+def _stage_sums(cascade: PackedCascade, windows: Windows, strips: Array, stage: Array) -> Array:
     """The sum of a stage's votes for some strips, `[strips, STRIP]`."""
     scales = windows.scales.at[strips].get(mode="clip")
 
     def add_group(group: Array, sums: Array) -> Array:
-        trees = Nodes(*(field[group] for field in program.nodes))
-        nodes = [Nodes(*(field[:, index] for field in trees)) for index in range(trees.votes.shape[1])]
+        trees = HaarSplits(*(field[group] for field in cascade.nodes))
+        nodes = [HaarSplits(*(field[:, index] for field in trees)) for index in range(trees.votes.shape[1])]
         # Lanes cannot branch, so every node is evaluated, children before their parents.
         outcomes: dict[int, Array] = {}
         for index, node in reversed(list(enumerate(nodes))):
@@ -228,13 +232,12 @@ def _stage_sums(program: Program, windows: Windows, strips: Array, stage: Array)
         return sums + outcomes[0]
 
     # Adding across the group only once, at the end, keeps the loop's body a single elementwise pass.
-    zeros = jnp.zeros((len(strips), program.nodes.votes.shape[1], STRIP), jnp.float32)
-    return lax.fori_loop(program.first_group[stage], program.first_group[stage + 1], add_group, zeros).sum(
-        axis=1
-    )
+    zeros = jnp.zeros((len(strips), cascade.nodes.votes.shape[1], STRIP), jnp.float32)
+    first, stop = cascade.first_group[stage], cascade.first_group[stage + 1]
+    return lax.fori_loop(first, stop, add_group, zeros).sum(axis=1)
 
 
-def _rectangle_sums(windows: Windows, strips: Array, node: Nodes) -> Array:
+def _rectangle_sums(windows: Windows, strips: Array, node: HaarSplits) -> Array:
     """The weighted rectangle sums of one node from each tree of a group, `[strips, trees, STRIP]`.
 
     The reads are not checked, so each strip must be strip 0 or hold a window to be scanned. Its other
@@ -270,9 +273,3 @@ def _accepted_bits(margins: Array) -> Array:
 def to_bits(flags: Array) -> Array:
     """`[strips, STRIP]` booleans as one integer for each strip."""
     return jnp.where(flags, LANE_BITS, 0).sum(axis=1, dtype=jnp.int32)
-
-
-def in_parallel(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-    """`map` on threads. XLA runs the scan's small steps on one core, so canvases share the cores out."""
-    # On an accelerator, a second thread does its host work while the first waits for the device.
-    return in_threads(task, items, len(items) if default_tuning().is_cpu else 2)

@@ -14,16 +14,16 @@ from jaxboost._core.status import Status, require, require_count
 from jaxboost._search.prepare import prepare
 from jaxboost.learners import Nodes, Tree
 from jaxboost.rules import Rule
+from jaxboost.vision.arrays import MAX_NODES
 from jaxboost.vision.cascade import Cascade
 from jaxboost.vision.haar import HaarBank
-from jaxboost.vision.opencv import MAX_NODES
 
 MAX_DEPTH = MAX_NODES.bit_length()
 MAX_TREES = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class StageSettings:
     """How each stage is boosted, and when it is done. The fields are those of `train_cascade`."""
 
     bank: HaarBank
@@ -46,7 +46,7 @@ class Recipe:
         require(is_shallow, f"learner must be a jb.Tree of depth at most {MAX_DEPTH}; got {self.learner!r}.")
 
 
-class Cut(NamedTuple):
+class OperatingPoint(NamedTuple):
     """A stage threshold, and the shares of the stage's positives and negatives that reach it."""
 
     threshold: float
@@ -55,13 +55,13 @@ class Cut(NamedTuple):
 
 
 def train_stage(
-    recipe: Recipe,
+    recipe: StageSettings,
     patches: np.ndarray,
     is_object: np.ndarray,
     in_use: np.ndarray,
     key: Array,
-    report: Callable[[int, Cut], None],
-) -> tuple[Cascade, Cut] | None:
+    report: Callable[[int, OperatingPoint], None],
+) -> tuple[Cascade, OperatingPoint] | None:
     """Boost one stage on the patches `in_use`, or give None if it can reject none of the negatives.
 
     The other patches only keep the shapes, and so the compiled code, the same for every stage.
@@ -72,7 +72,7 @@ def train_stage(
     weights = objects / objects.sum() + others / others.sum()
     state = init(data, is_object, rule=recipe.rule, learner=recipe.learner, weights=weights, key=key)
     trees: list[Cascade] = []
-    cut = Cut(-math.inf, 1, 1)
+    cut = OperatingPoint(-math.inf, 1, 1)
     while (
         len(trees) < recipe.max_trees
         and cut.false_alarm_rate > recipe.false_alarm_rate
@@ -94,17 +94,18 @@ def train_stage(
     return stage, cut
 
 
-def _cut(object_scores: np.ndarray, other_scores: np.ndarray, hit_rate: float) -> Cut:
+def _cut(object_scores: np.ndarray, other_scores: np.ndarray, hit_rate: float) -> OperatingPoint:
     """The threshold that rejects the most negatives while keeping `hit_rate` of the positives."""
     losses = int(len(object_scores) * (1 - hit_rate))
     lowest_kept = np.partition(object_scores, losses)[losses]
     # Scores this close are equal but for the order of their additions, which the detector does not keep.
     rejected = other_scores[other_scores < lowest_kept - 1e-4]
     if len(rejected) == 0:
-        return Cut(-math.inf, 1, 1)
+        return OperatingPoint(-math.inf, 1, 1)
     # Halfway across the gap gives unseen objects the same room as unseen backgrounds.
     threshold = float(lowest_kept + rejected.max()) / 2
-    return Cut(threshold, float(np.mean(object_scores >= threshold)), 1 - len(rejected) / len(other_scores))
+    kept = float(np.mean(object_scores >= threshold))
+    return OperatingPoint(threshold, kept, 1 - len(rejected) / len(other_scores))
 
 
 def _as_cascade(nodes: Nodes, votes: np.ndarray, bank: HaarBank) -> Cascade:

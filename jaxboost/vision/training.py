@@ -1,19 +1,21 @@
 """`train_cascade`: mine hard negatives, boost a stage on them, and repeat."""
 
-import hashlib
+import functools
 import math
 import os
 import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxboost._backend.memory import require_memory
+from jaxboost._core import digests
+from jaxboost._core.progress import open_bar
 from jaxboost._core.status import require, require_count
 from jaxboost._search.recipe import index_bytes
 from jaxboost.learners import Tree
@@ -23,7 +25,7 @@ from jaxboost.vision.cascade import Cascade
 from jaxboost.vision.haar import HaarBank, as_key, haar_bank, host_rng, source_bytes
 from jaxboost.vision.images import grey_images, grey_patches
 from jaxboost.vision.mining import MAX_BACKGROUND_PIXELS, Backgrounds
-from jaxboost.vision.stage import Cut, Recipe, train_stage
+from jaxboost.vision.stage import OperatingPoint, StageSettings, train_stage
 
 MAX_STAGES = 100
 MAX_NEGATIVES = 1_000_000
@@ -84,6 +86,17 @@ def train_cascade(
 
     Raises:
         ValueError: for bad input, or a job that cannot fit in memory, before any training.
+
+    Example:
+        >>> from jaxboost import vision
+        >>> rng = np.random.default_rng(0)
+        >>> squares = rng.integers(0, 128, (200, 24, 24), np.uint8)
+        >>> squares[:, 6:18, 6:18] += 120  # a bright square on noise
+        >>> noise = rng.integers(0, 128, (120, 150), np.uint8)
+        >>> bank = vision.haar_bank((24, 24), max_features=600)
+        >>> cascade = vision.train_cascade(squares, [noise], stages=1, negatives=400, bank=bank)
+        >>> cascade.accepts([squares[0], noise[:24, :24]]).tolist()
+        [True, False]
     """
     require_count("stages", stages, 1, MAX_STAGES)
     patches = grey_patches(positives, "positives")
@@ -95,7 +108,7 @@ def train_cascade(
     for name, value, kind in ("bank", bank, HaarBank), ("resume", cascade, Cascade):
         fits = isinstance(value, kind) and value.window == window
         require(fits, f"{name} must be a {kind.__name__} of the positives' size, {window}; got {value!r}.")
-    recipe = Recipe(bank, rule or Gentle(), learner or Tree(), hit_rate, false_alarm_rate, max_trees)
+    settings = StageSettings(bank, rule or Gentle(), learner or Tree(), hit_rate, false_alarm_rate, max_trees)
     negatives = max(len(patches), _LEAST_DEFAULT_NEGATIVES) if negatives is None else negatives
     require_count("negatives", negatives, 1, MAX_NEGATIVES)
     _require_memory(bank, len(patches), int(negatives))
@@ -105,14 +118,14 @@ def train_cascade(
 
     fingerprint = ""
     if checkpoint is not None:
-        settings = recipe, bank.digest, negatives
-        fingerprint = _fingerprint(
-            settings, [patches, jax.random.key_data(key), *jax.tree.leaves(cascade), *images]
-        )
+        arrays = [patches, jax.random.key_data(key), *jax.tree.leaves(cascade), *images]
+        fingerprint = _fingerprint(settings, negatives, arrays)
         cascade = _saved(Path(checkpoint), fingerprint) or cascade
         cascade = cascade.truncate(min(len(cascade), stages))
 
-    with _Progress(len(cascade), stages, progress) as bar:
+    bar = open_bar(progress, initial=len(cascade), total=stages, unit="stage", miniters=0, mininterval=1)
+    report = functools.partial(_show_round, bar)
+    with bar:
         while len(cascade) < stages:
             # A stage depends only on its number and the stages before it, so resuming is exact.
             mining_key, boosting_key = jax.random.split(jax.random.fold_in(key, len(cascade)))
@@ -124,7 +137,7 @@ def train_cascade(
             is_object = np.arange(len(rows)) < len(patches)
             in_use = np.concatenate([cascade.accepts(patches), np.arange(negatives) < len(mined)])
             try:
-                trained = train_stage(recipe, rows, is_object, in_use, boosting_key, bar.show_round)
+                trained = train_stage(settings, rows, is_object, in_use, boosting_key, report)
             except MemoryError as error:  # Other programs may have taken some since the start.
                 if len(cascade) == 0:
                     raise
@@ -132,12 +145,12 @@ def train_cascade(
             if trained is None:
                 reason = "No threshold rejects a negative and keeps hit_rate of the positives."
                 return _ended_early(cascade, f"{reason} {_HARD_STAGE_CURE}")
-            stage, cut = trained
+            stage, point = trained
             cascade = Cascade.join([cascade, stage])
             if checkpoint is not None:
                 _save(cascade, checkpoint, fingerprint)
-            bar.show_stage(cascade, cut, len(mined), pass_rate)
-            _check_stage(cascade, cut, recipe)
+            _show_stage(bar, cascade, point, len(mined), pass_rate)
+            _check_stage(cascade, point, settings)
     return cascade
 
 
@@ -163,10 +176,10 @@ def _warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
-def _check_stage(cascade: Cascade, cut: Cut, recipe: Recipe) -> None:
-    if cut.false_alarm_rate > recipe.false_alarm_rate:
+def _check_stage(cascade: Cascade, point: OperatingPoint, settings: StageSettings) -> None:
+    if point.false_alarm_rate > settings.false_alarm_rate:
         _warn(
-            f"Stage {len(cascade)} still passes {cut.false_alarm_rate:.0%} of its negatives, "
+            f"Stage {len(cascade)} still passes {point.false_alarm_rate:.0%} of its negatives, "
             f"with {cascade.stage_sizes[-1]} trees. {_HARD_STAGE_CURE}"
         )
 
@@ -177,11 +190,10 @@ def _ended_early(cascade: Cascade, reason: str) -> Cascade:
     return cascade
 
 
-def _fingerprint(settings: object, arrays: list[Any]) -> str:
-    digest = hashlib.sha256(repr((settings, [np.shape(array) for array in arrays])).encode())
-    for array in arrays:
-        digest.update(np.asarray(array).tobytes())
-    return digest.hexdigest()
+def _fingerprint(settings: StageSettings, negatives: int, arrays: list[Any]) -> str:
+    description = repr(((settings, settings.bank.digest, negatives), [np.shape(array) for array in arrays]))
+    # Checkpoint files have their own name for the settings, whatever the class is called.
+    return digests.fingerprint(description.replace(type(settings).__name__, "Recipe", 1), arrays)
 
 
 def _save(cascade: Cascade, path: str | os.PathLike[str], fingerprint: str) -> None:
@@ -208,34 +220,17 @@ def _saved(path: Path, fingerprint: str) -> Cascade | None:
     return cascade
 
 
-class _Progress:
-    """A bar over the stages, with a line for each finished one."""
+def _show_round(bar: Any, trees: int, point: OperatingPoint) -> None:
+    bar.set_postfix_str(f"{trees} trees pass {point.false_alarm_rate:.1%} of negatives", refresh=False)
+    bar.update(0)
 
-    def __init__(self, done: int, total: int, wanted: bool | None) -> None:
-        from tqdm.auto import tqdm
 
-        # With disable=None, tqdm shows itself in a terminal or notebook, and not in a log.
-        disable = None if wanted is None else not wanted
-        self._bar = tqdm(initial=done, total=total, unit="stage", disable=disable, miniters=0, mininterval=1)
-
-    def show_round(self, trees: int, cut: Cut) -> None:
-        self._bar.set_postfix_str(
-            f"{trees} trees pass {cut.false_alarm_rate:.1%} of negatives", refresh=False
+def _show_stage(bar: Any, cascade: Cascade, point: OperatingPoint, negatives: int, pass_rate: float) -> None:
+    bar.update()
+    if not bar.disable:
+        bar.write(
+            f"stage {len(cascade)}: {cascade.stage_sizes[-1]} trees keep {point.hit_rate:.2%} of positives "
+            f"and {point.false_alarm_rate:.1%} of {negatives:,} negatives; "
+            f"{pass_rate:.1e} of background windows reached it",
+            file=sys.stderr,
         )
-        self._bar.update(0)
-
-    def show_stage(self, cascade: Cascade, cut: Cut, negatives: int, pass_rate: float) -> None:
-        self._bar.update()
-        if not self._bar.disable:
-            self._bar.write(
-                f"stage {len(cascade)}: {cascade.stage_sizes[-1]} trees keep {cut.hit_rate:.2%} of positives "
-                f"and {cut.false_alarm_rate:.1%} of {negatives:,} negatives; "
-                f"{pass_rate:.1e} of background windows reached it",
-                file=sys.stderr,
-            )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.close()

@@ -11,6 +11,7 @@ import pytest
 from naive_vision import as_set, random_cascade
 
 from jaxboost import storage, vision
+from jaxboost._backend import compiled, detection
 from jaxboost.vision import detect, mining, pyramid, scan
 from jaxboost.vision.grouping import group_boxes
 
@@ -104,14 +105,14 @@ def test_a_deviation_of_ten_is_flat_and_eleven_is_not(rng):
 def test_rejected_strips_are_not_evaluated_again(frontal, grey, monkeypatch):
     stages, stage_sums = [], scan._stage_sums
 
-    def counting(program, windows, strips, stage):
+    def counting(packed, windows, strips, stage):
         jax.debug.callback(lambda stage: stages.append(int(stage)), stage)
-        return stage_sums(program, windows, strips, stage)
+        return stage_sums(packed, windows, strips, stage)
 
     run_stages = scan.run_stages.__wrapped__
     monkeypatch.setattr(scan, "_stage_sums", counting)
     monkeypatch.setattr(scan, "run_stages", jax.jit(lambda *arguments: run_stages(*arguments)))
-    monkeypatch.setattr(scan, "_ACCELERATOR_BLOCKS", scan._CPU_BLOCKS)
+    monkeypatch.setattr(detection, "ACCELERATOR_SIZES", detection.CPU_SIZES)
     frontal.replace().detect(grey)
     jax.effects_barrier()
     assert stages.count(10) < stages.count(0) / 5
@@ -151,7 +152,8 @@ def test_every_unchecked_read_is_in_bounds(rng, monkeypatch, kind):
 @pytest.mark.slow
 def test_the_accelerators_blocks_give_the_same_hits(frontal, grey, monkeypatch):
     expected = as_set(frontal.detect(grey, min_neighbors=0))
-    monkeypatch.setattr(scan, "_CPU_BLOCKS", ((512, 16), scan._ACCELERATOR_BLOCKS[1]))
+    sizes = detection.CPU_SIZES._replace(blocks=(512, 16), trees=detection.ACCELERATOR_SIZES.trees)
+    monkeypatch.setattr(detection, "CPU_SIZES", sizes)
     assert as_set(frontal.replace().detect(grey, min_neighbors=0)) == expected
 
 
@@ -174,13 +176,29 @@ def test_an_image_smaller_than_the_window_gives_no_boxes(frontal, grey):
 
 
 def test_new_sizes_scales_and_cascades_compile_nothing(frontal, grey, rng):
-    compiled = pyramid.draw, scan.canvas_windows, scan.run_stages
+    functions = pyramid.draw, scan.canvas_windows, scan.run_stages
     frontal.detect(grey)
-    before = [function._cache_size() for function in compiled]
+    before = [function._cache_size() for function in functions]
     frontal.detect(grey[:150, :77], scale_factor=1.25)
     frontal.detect(np.tile(grey, (2, 3)), min_size=40)
     frontal.truncate(12).detect([grey, grey.T])
-    assert [function._cache_size() for function in compiled] == before
+    assert [function._cache_size() for function in functions] == before
+
+
+@pytest.mark.slow
+def test_the_librarys_limit_covers_every_program_of_a_detection(frontal, grey):
+    unlimited = []
+
+    def note(event, *_, fun_name="", **__):
+        if event == compiled._COMPILE_EVENT and compiled._thread.calling is None:
+            unlimited.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        assert len(frontal.truncate(20).detect(np.tile(grey, (1, 5)))) >= 5  # a wider canvas
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert unlimited == []
 
 
 def test_scores_count_the_hits_and_come_best_first(frontal, grey):

@@ -189,7 +189,7 @@ def test_mutated_files_give_a_clean_error_or_a_cascade_that_runs(read, rng, tmp_
     for cascade in valid[::8]:
         cascade.to_opencv(tmp_path / "out.xml")
         again = vision.Cascade.from_opencv(tmp_path / "out.xml")
-        if (cascade.window, cascade.tilted.shape, cascade.has_tilted) == ((6, 8), (2, 2), True):
+        if (cascade.window, cascade.tilted.shape, cascade.tilted.any()) == ((6, 8), (2, 2), True):
             np.testing.assert_array_equal(again.accepts(patches), cascade.accepts(patches))
 
 

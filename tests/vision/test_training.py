@@ -177,18 +177,24 @@ def test_a_trained_cascade_finds_new_objects_and_cv2_agrees(cv2, finished, rng, 
 def test_a_stage_decides_as_the_ordinary_model_of_the_patches_in_use(job, rng, rule, depth):
     patches = eight_bit([clutter(rng, WINDOW) + (index < 400) * ring(24) / 3 for index in range(1300)])
     is_object, in_use = np.arange(800) < 400, np.arange(800) % 10 > 0
-    recipe = stage.Recipe(job["bank"], rule, jb.Tree(depth=depth), 0.99, 0.001, max_trees=6)
-    trained, cut = stage.train_stage(
-        recipe, patches[:800], is_object, in_use, jax.random.key(0), lambda *_: None
+    settings = stage.StageSettings(job["bank"], rule, jb.Tree(depth=depth), 0.99, 0.001, max_trees=6)
+    trained, point = stage.train_stage(
+        settings, patches[:800], is_object, in_use, jax.random.key(0), lambda *_: None
     )
     source = job["bank"].on(patches[:800])
     model = jb.fit(
-        source, is_object, trained.stage_sizes[0], rule=rule, learner=recipe.learner, weights=in_use
+        source, is_object, trained.stage_sizes[0], rule=rule, learner=settings.learner, weights=in_use
     )
-    expected = np.asarray(model.decision_function(job["bank"].on(patches))) >= cut.threshold
+    expected = np.asarray(model.decision_function(job["bank"].on(patches))) >= point.threshold
     np.testing.assert_array_equal(trained.accepts(patches), expected)
-    assert expected[:800][in_use & is_object].mean() == cut.hit_rate >= 0.99
-    assert expected[:800][in_use & ~is_object].mean() == pytest.approx(cut.false_alarm_rate)
+    assert expected[:800][in_use & is_object].mean() == point.hit_rate >= 0.99
+    assert expected[:800][in_use & ~is_object].mean() == pytest.approx(point.false_alarm_rate)
+
+
+def test_fingerprints_are_those_in_checkpoints_of_the_first_release():
+    settings = stage.StageSettings(vision.haar_bank((6, 6)), jb.Gentle(), jb.Tree(), 0.99, 0.5, 10)
+    found = training._fingerprint(settings, 400, [np.arange(6, dtype=np.uint8).reshape(2, 3).T])
+    assert found == "e1fb668e50d85ec5c3d9a82bba0337fb4e2ece6f9af3493496fff116304708b3"
 
 
 def test_an_interrupted_run_resumes_to_the_same_cascade(cv2, job, cascade, tmp_path, monkeypatch):
