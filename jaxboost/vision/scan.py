@@ -82,7 +82,7 @@ def _lay_out(cascade: CascadeArrays, tuning: Tuning) -> PackedCascade:
     """Group and pad a cascade's trees, on the host."""
     group, sizes = scan_sizes(tuning).trees, np.array(cascade.stage_sizes, int)
     first_group = np.cumsum([0, *ceil_div(sizes, group)], dtype=np.int32)
-    groups = next_power_of_two(max(first_group[-1], _MIN_TREES // group))
+    groups = next_power_of_two(max(int(first_group[-1]), _MIN_TREES // group))
     slots = np.arange(sizes.sum()) + np.repeat(first_group[:-1] * group - (sizes.cumsum() - sizes), sizes)
 
     def grouped(values: np.ndarray) -> Any:
