@@ -1,7 +1,6 @@
 """Watching over a long concrete fit: its progress bar and its checkpoint file."""
 
 import dataclasses
-import hashlib
 import os
 import time
 import warnings
@@ -12,6 +11,8 @@ import jax
 import numpy as np
 
 from jaxboost._boost.state import State
+from jaxboost._core.digests import fingerprint
+from jaxboost._core.progress import open_bar
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info
 from jaxboost._search.data import Data
@@ -34,11 +35,7 @@ class ProgressBar:
         if self._bar is None:
             if done == self._total and not self._wanted:
                 return
-            from tqdm.auto import tqdm
-
-            # With disable=None, tqdm shows itself in a terminal or notebook, and not in a log.
-            disable = False if self._wanted else None
-            self._bar = tqdm(total=self._total, initial=done, unit="round", disable=disable)
+            self._bar = open_bar(self._wanted, total=self._total, initial=done, unit="round")
         counted = np.flatnonzero(latest.alpha)
         if len(counted):
             self._bar.set_postfix_str(f"train error {latest.train_error[counted[-1]]:.4f}", refresh=False)
@@ -70,15 +67,12 @@ class Checkpoint:
         if not Path(path).parent.is_dir():
             raise ValueError(f"checkpoint is in {Path(path).parent}, which is not a folder.")
         settings = start.rule, start.learner, start.sampler
-        digest = hashlib.sha256(repr((jax.tree.map(lambda _: 0, settings), start.schema)).encode())
+        description = repr((jax.tree.map(lambda _: 0, settings), start.schema))
         bins = getattr(data.features.numeric, "highest", None)
         targets, resumed = start.targets, (start.rounds_used, start.rule_state.margins)
         # A matrix gives the same bytes however it is divided into arrays.
-        for leaf in jax.tree.leaves(
-            (targets.y, targets.weights, targets.labels, start.key, settings, bins, resumed, data.source)
-        ):
-            digest.update(np.ascontiguousarray(leaf).reshape(-1).view(np.uint8).data)
-        return cls(Path(path), digest.hexdigest(), time.perf_counter())
+        arrays = targets.y, targets.weights, targets.labels, start.key, settings, bins, resumed, data.source
+        return cls(Path(path), fingerprint(description, jax.tree.leaves(arrays)), time.perf_counter())
 
     def load(self) -> Model | None:
         """The model that an earlier call of the same fit saved, if there is one."""

@@ -62,7 +62,11 @@ def _build_cascade(cls: type, fields: Fields) -> Any:
         and is_tuple_of(fields["stage_sizes"], int, np.integer),
         "The cascade's sizes are not whole numbers.",
     )
-    return cls(**fields)._checked()
+    return _validated(cls(**fields))
+
+
+def _validated(cascade: Any) -> Any:
+    return importlib.import_module("jaxboost.vision.arrays").validated(cascade)
 
 
 def _is_fitted_attribute(name: str) -> bool:
@@ -131,7 +135,9 @@ class _Entry(NamedTuple):
 
 _WHOLES = {
     "Model": _Entry("jaxboost._model.model", _model_fields, _build_model),
-    "Cascade": _Entry("jaxboost.vision.cascade", lambda it: _dataclass_fields(it._checked()), _build_cascade),
+    "Cascade": _Entry(
+        "jaxboost.vision.cascade", lambda it: _dataclass_fields(_validated(it)), _build_cascade
+    ),
     **dict.fromkeys(
         ["AdaBoostClassifier", "AdaBoostRegressor"],
         _Entry("jaxboost.sklearn", _estimator_fields, _build_estimator),
