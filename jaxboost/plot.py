@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxboost._backend.sizes import ceil_div
 from jaxboost._core import extras
 from jaxboost._core.status import require, require_count
 from jaxboost._inputs.schema import Schema
-from jaxboost._model.model import Model
-from jaxboost.explain import feature_importances
-from jaxboost.explain.trees import (
+from jaxboost._model.explanations.trees import (
     HostTree,
     category_levels,
     host_trees,
@@ -22,12 +21,14 @@ from jaxboost.explain.trees import (
     require_sum,
     require_trees,
 )
-from jaxboost.rules import Discrete, Logit
+from jaxboost._model.model import Model
+from jaxboost._model.reading import read_source
+from jaxboost.explain import feature_importances
+from jaxboost.vision import HaarBank
+from jaxboost.vision.images import eight_bit_image, grey_patches
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # matplotlib is optional
     from matplotlib.axes import Axes
-
-    from jaxboost.vision import HaarBank
 
 # Names come from the user's data, in which "$" and "\" mean nothing.
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -56,7 +57,7 @@ def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax:
     marker = "." if used < 20 else None
     for name, values in shown.items():
         ax.plot(rounds, values, label=name, marker=marker)
-    if model.labels.binary or model.labels.kind == "multilabel" or type(model.rule) in (Discrete, Logit):
+    if model.labels.binary or model.labels.kind == "multilabel" or model.rule.bounds_multiclass_error:
         bound = history.bound[:used]
         ax.plot(rounds, bound, "--", color="grey", label="bound on training", marker=marker)
         # With many classes the bound can grow without limit, and above 1 it says nothing.
@@ -178,12 +179,10 @@ def haar_features(
         bank: that bank.
         image: a patch to draw them on, such as the mean of the positives.
     """
-    from jaxboost.vision.images import grey_patches
-
     _require_model(model, "haar_features")
     patch = np.full(bank.window, 128, np.uint8) if image is None else image
     patches = grey_patches([patch], "image", bank.window)
-    model.read(bank.on(patches))
+    read_source(model, bank.on(patches))
     features, shares = _most_important(model, top)
     ax, (height, width) = _axes(ax), bank.window
     across = max(min(len(features), 4), int(np.ceil(len(features) ** 0.5)), 1)
@@ -196,7 +195,7 @@ def haar_features(
         ax.plot(x + width * np.array([0, 1, 1, 0, 0]), y + height * np.array([0, 0, 1, 1, 0]), "grey", lw=0.5)
         label = f"{model.schema.name(feature)}: {shares[i]:.0%}"
         ax.text(x + width / 2, y, label, ha="center", va="bottom", fontsize="small")
-    down = max(-(-len(features) // across), 1)
+    down = max(ceil_div(len(features), across), 1)
     ax.set(
         xlim=(-0.05 * width, (1.1 * across - 0.05) * width),
         ylim=((1.25 * down - 0.2) * height, -0.2 * height),
@@ -207,8 +206,6 @@ def haar_features(
 
 def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None) -> Axes:
     """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them."""
-    from jaxboost.vision.images import eight_bit_image
-
     pixels, boxes = eight_bit_image(image, "image"), np.asarray(boxes)
     require(
         not boxes.size or boxes.shape[1:] == (4,),

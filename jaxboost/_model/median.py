@@ -6,6 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._backend.sizes import ceil_div, next_power_of_two
+
 _BLOCK_CELLS = 2**20
 _ROUNDS_A_PASS = 8
 
@@ -24,7 +26,7 @@ def weighted_median(predictions: Array, alpha: Array) -> Array:
 
 def median_rounds(used: int) -> int:
     """The rounds to pad to. A median cannot be taken in parts, so it is compiled for a few sizes."""
-    return max(1 << (used - 1).bit_length(), 32)
+    return max(next_power_of_two(used), 32)
 
 
 def median_rank(ranks: Array, alpha: Array, used: Array, bits: Array) -> Array:
@@ -32,7 +34,7 @@ def median_rank(ranks: Array, alpha: Array, used: Array, bits: Array) -> Array:
 
     Each bit takes one comparison of every cell, in vector registers, which on a CPU is far less than a sort.
     """
-    half, passes = alpha.sum() / 2, -(-used // _ROUNDS_A_PASS)
+    half, passes = alpha.sum() / 2, ceil_div(used, _ROUNDS_A_PASS)
 
     def next_bit(i: Array, median: Array) -> Array:
         trial = median + (1 << (bits - 1 - i)).astype(median.dtype)

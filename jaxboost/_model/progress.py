@@ -6,9 +6,7 @@ from jax import Array
 
 from jaxboost._core.pytree import is_traced
 from jaxboost._core.status import Status
-from jaxboost.learners import Learner
 from jaxboost.rules.base import NEGLIGIBLE
-from jaxboost.samplers import Sampler
 
 
 def has_few_votes(alpha: Any, used: Any) -> Any:
@@ -21,11 +19,9 @@ def has_few_votes(alpha: Any, used: Any) -> Any:
 
 
 class Progress:
-    """The properties that a state and a model share."""
+    """The `status` property of a state and of a model."""
 
     status_code: Array
-    learner: Learner
-    sampler: Sampler | None
 
     @property
     def status(self) -> Any:
@@ -33,11 +29,12 @@ class Progress:
         code = self.status_code
         return code if is_traced(code) or code.ndim else Status(int(code))
 
-    @property
-    def is_random(self) -> bool:
-        """Whether the rounds depend on the key."""
-        return self.sampler is not None or self.learner.is_random
 
-    def is_mostly_idle(self, alpha: Any, used: Any) -> Any:
-        """Whether a random fit has had almost no luck in its `used` rounds. More rounds may bring some."""
-        return (has_few_votes(alpha, used) | (alpha.sum() <= NEGLIGIBLE)) & self.is_random
+def is_random(fit: Any) -> bool:
+    """Whether the rounds of a state or a model depend on its key."""
+    return fit.sampler is not None or fit.learner.is_random
+
+
+def is_mostly_idle(fit: Any, alpha: Any, used: Any) -> Any:
+    """Whether a random fit got almost no votes in its `used` rounds. More rounds may bring some."""
+    return (has_few_votes(alpha, used) | (alpha.sum() <= NEGLIGIBLE)) & is_random(fit)

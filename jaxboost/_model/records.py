@@ -1,4 +1,4 @@
-"""What each round leaves behind, and the handling of many rounds stacked on a leading axis."""
+"""The records of a round, and the handling of many rounds stacked on a leading axis."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -46,6 +46,17 @@ class Info(PyTree):
     train_error: Array
     bound: Array
     hypothesis: Any
+
+
+def history_of(infos: Info, **curves: Any) -> History:
+    """The history of stacked records. `curves` are its validation fields."""
+    return History(infos.error, infos.alpha, infos.train_error, infos.bound, **curves)
+
+
+def nodes_in_use(trees: Any) -> np.ndarray:
+    """`[rounds]`: the number of nodes that each of a stack of concrete trees uses. Those come first."""
+    last_left = np.asarray(trees.child).max(-1)
+    return np.where(last_left > 0, last_left + 2, 1)
 
 
 def on_host(tree: T) -> T:

@@ -12,7 +12,7 @@ from jaxboost._core.status import require
 from jaxboost._inputs.conversions import Categories, Shift
 from jaxboost._inputs.schema import Schema
 from jaxboost._inputs.tables import present_range
-from jaxboost.explain.trees import HostTree, category_levels
+from jaxboost._model.explanations.trees import HostTree, category_levels
 from jaxboost.export.graph import ML, Graph
 
 _LARGEST_EXACT_INTEGER = 2**53

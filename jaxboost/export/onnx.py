@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxboost._core.status import require
 from jaxboost._core.targets import Labels
+from jaxboost._model import samme
+from jaxboost._model.explanations.trees import HostTree, host_trees, require_one, require_sum, require_trees
 from jaxboost._model.model import Model
 from jaxboost._model.records import on_host
-from jaxboost.explain.trees import HostTree, host_trees, require_one, require_sum, require_trees
 from jaxboost.export.features import Splits, read_features, text_columns
 from jaxboost.export.graph import ML, Graph
 
@@ -68,7 +69,7 @@ def _conventions(estimator: Any) -> tuple[np.ndarray, float]:
         is_text or classes.dtype.kind in "biuf",
         f"to_onnx needs labels that are numbers or text; got {type(classes[0]).__name__}.",
     )
-    return classes.astype(object) if is_text else classes, estimator._decision_scale
+    return classes.astype(object) if is_text else classes, samme.doubling(model) / samme.divisors(model)[-1]
 
 
 def _sum_of_trees(graph: Graph, trees: list[HostTree], splits: Splits) -> str:

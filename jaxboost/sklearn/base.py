@@ -17,9 +17,10 @@ from jaxboost._core.status import Status, require, require_count
 from jaxboost._inputs.names import frame_names
 from jaxboost._inputs.schema import Converted, Encoded, infer
 from jaxboost._inputs.tables import as_table
+from jaxboost._model.fitted import require_usable
 from jaxboost._model.model import Model
-from jaxboost._model.predictions import as_they_are
 from jaxboost._model.progress import has_few_votes
+from jaxboost._model.reading import read_source
 from jaxboost._search.prepare import prepare
 from jaxboost.learners import Learner, Tree
 from jaxboost.rules import Rule
@@ -121,7 +122,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
                 key=self.seed_ if seeded else 0,
                 validation=validation,
                 patience=self.n_iter_no_change,
-                metric=metric_of(self, validation),
+                metric=metric_of(self, validation, self._decode),
                 resume=earlier,
             )
         require(
@@ -168,15 +169,11 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         """`X` as a source of the model's features, with scikit-learn's warnings about names."""
         model, name = self._model, type(self).__name__
         X = X if isinstance(X, Converted) else as_table(X)
-        source = model.read(X)
+        source = read_source(model, X)
         if not isinstance(X, Converted) and (frame_names(X) is None) != (model.schema.names is None):
             has, was = ("has", "without") if model.schema.names is None else ("does not have valid", "with")
             warnings.warn(f"X {has} feature names, but {name} was fitted {was} feature names", stacklevel=2)
         return source
-
-    def _model_scores(self, X: Any) -> np.ndarray:
-        """`model_.decision_function` in float64, without the trip to the device that it ends with."""
-        return np.asarray(self._model.scorer.map_scores(as_they_are, self._read(X)), float)
 
     @property
     def _model(self) -> Model:
@@ -221,7 +218,7 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
     @property
     def estimator_(self) -> Any:
         """The unfitted weak learner."""
-        self._model.require_usable()
+        require_usable(self._model)
         return clone(self._default_tree) if self.estimator is None else self.estimator
 
     @property

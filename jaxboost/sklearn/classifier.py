@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy.special
 from sklearn.base import ClassifierMixin
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import Tags, column_or_1d
@@ -14,8 +14,11 @@ from jaxboost._backend.compiled import jit
 from jaxboost._core.status import require
 from jaxboost._inputs.columns import is_missing, is_sparse
 from jaxboost._inputs.schema import Converted
+from jaxboost._model import samme
+from jaxboost._model.dispatch import host_scores, host_stages
+from jaxboost._model.links import class_probabilities
+from jaxboost._model.records import on_host
 from jaxboost.rules import MH, Discrete, Gentle, Logit, Mada, Real, Rule
-from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
 from jaxboost.sklearn.translate import rate_of
@@ -152,10 +155,6 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         return self._model.labels.kind == "multilabel"
 
     @property
-    def _is_samme(self) -> bool:
-        return type(self._model.rule) is Discrete
-
-    @property
     def n_classes_(self) -> int:
         """The number of classes, or of labels for multi-label data."""
         return len(self.classes_)
@@ -163,7 +162,7 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
     @property
     def estimator_weights_(self) -> np.ndarray:
         """`[n_estimators]`: each round's weight, and 0 after a stop. For SAMME it is twice alpha."""
-        return super().estimator_weights_ * (2 if self._is_samme else 1)
+        return super().estimator_weights_ * (2 if samme.is_samme(self._model) else 1)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores: `[rows]` for two classes, where a positive one means the second, else `[rows, classes]`."""
@@ -195,54 +194,26 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         return (self._probabilities(stage) for stage in self._staged_scores(X))
 
     def _scores(self, X: Any) -> np.ndarray:
-        return self._model_scores(X) / self._divisors[-1]
+        return host_scores(self._model, self._read(X)) / samme.divisors(self._model)[-1]
 
     def _staged_scores(self, X: Any) -> Iterator[np.ndarray]:
-        stages = self._model.scorer.stages(self._read(X))
-        return (stage.astype(float) / divisor for stage, divisor in zip(stages, self._divisors, strict=False))
-
-    @property
-    def _divisors(self) -> np.ndarray:
-        """`[rounds]`: what the scores after each round are divided by. SAMME's become a mean of votes."""
-        sums = np.asarray(self._model.history.alpha).cumsum(dtype=float)
-        return np.where(self._is_samme & (sums > 0), sums, 1)
+        stages, divisors = host_stages(self._model, self._read(X)), samme.divisors(self._model)
+        return (stage.astype(float) / divisor for stage, divisor in zip(stages, divisors, strict=False))
 
     def _decision(self, scores: np.ndarray) -> np.ndarray:
-        if self.n_classes_ == 1:
-            return np.zeros((len(scores), 1))
-        return self._doubling * scores
+        return np.zeros((len(scores), 1)) if self.n_classes_ == 1 else samme.doubling(self._model) * scores
 
-    @property
-    def _doubling(self) -> int:
-        """SAMME's one score for two classes is the difference of theirs."""
-        return 2 if self._is_samme and self._model.labels.binary else 1
-
-    @property
-    def _decision_scale(self) -> float:
-        """`decision_function` as a multiple of that of `model_`."""
-        return float(self._doubling / self._divisors[-1])
-
-    def _by_class(self, scores: np.ndarray) -> np.ndarray:
-        """`[rows, classes]` scores, with -inf for a class that had no weight."""
-        scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-        return np.where(np.asarray(self._model.labels.present), scores, -np.inf)[:, : self.n_classes_]
-
-    def _labels(self, scores: np.ndarray) -> np.ndarray:
-        if self._is_multilabel:
-            return (scores > 0).astype(int)
-        return self.classes_[self._by_class(scores).argmax(1)]
+    def _labels(self, scores: Any) -> np.ndarray:
+        places = np.asarray(on_host(self._model.labels).decide(scores), int)
+        return places if self._is_multilabel else self.classes_[places]
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        if self._is_multilabel:
-            return expit(2 * scores)
-        labels = self._model.labels
-        if self._model.rule.is_one_vs_rest(labels):
-            return softmax(one_vs_rest_logits(self._by_class(scores)), axis=1)
-        if self._is_samme:
+        model, labels = self._model, on_host(self._model.labels)
+        if samme.is_samme(model):
             scale = 1 / max(int(np.count_nonzero(labels.present)) - 1, 1)
         else:
-            scale = float(_logit_scale(self._model.rule, labels))
-        return softmax(scale * self._by_class(scores), axis=1)
+            scale = float(_logit_scale(model.rule, model.labels))
+        return class_probabilities(model.rule, labels, scores, scale, scipy.special)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

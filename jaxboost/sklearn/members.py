@@ -11,10 +11,11 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from jaxboost._backend.compiled import jit
 from jaxboost._inputs.conversions import Shift
 from jaxboost._inputs.schema import Schema
+from jaxboost._model.fitted import infos_of, with_rounds
 from jaxboost._model.model import Model
+from jaxboost._model.reading import read_source
 from jaxboost._model.records import take_rounds
 from jaxboost.learners import Nodes, Tree
-from jaxboost.rules import R2, Logit
 
 Decode = Callable[[np.ndarray], np.ndarray]
 """Turns a model's predictions into the estimator's."""
@@ -64,11 +65,11 @@ class TreeArrays:
 
         # Only leaves hold values, so add them up from the bottom.
         weight = nodes.leaf_weight.reshape(len(place), -1, 1).astype(float)
-        mass = weight * nodes.value.reshape(*weight.shape[:2], -1)
+        total = weight * nodes.value.reshape(*weight.shape[:2], -1)
         for node in order[::-1]:
             if left := nodes.child[node]:
-                weight[node], mass[node] = weight[left : left + 2].sum(0), mass[left : left + 2].sum(0)
-        value = (mass / np.where(weight > 0, weight, 1))[order]
+                weight[node], total[node] = weight[left : left + 2].sum(0), total[left : left + 2].sum(0)
+        value = (total / np.where(weight > 0, weight, 1))[order]
 
         nodes = take_rounds(nodes, order)
         splits, threshold = (
@@ -159,7 +160,7 @@ class TreeMember(Member):
 
     def apply(self, X: Any) -> np.ndarray:
         """`[rows]`: the node of `tree_` that each row reaches."""
-        return self.tree_.place[np.asarray(_leaves(self._nodes, self.model_.read(X)))]
+        return self.tree_.place[np.asarray(_leaves(self._nodes, read_source(self.model_, X)))]
 
 
 class ClassificationTree(TreeMember, DecisionTreeClassifier):
@@ -196,14 +197,14 @@ class Members(Sequence[Any]):
 
     def _member(self, t: int) -> Member:
         model, learner = self.model, self.model.learner
-        info = take_rounds(model.infos, slice(t, t + 1))
-        alone = model.with_rounds(
-            info.replace(alpha=np.ones_like(info.alpha)), np.int32(1), model.status_code
+        info = take_rounds(infos_of(model), slice(t, t + 1))
+        alone = with_rounds(
+            model, info.replace(alpha=np.ones_like(info.alpha)), np.int32(1), model.status_code
         )
         member = Member()
         if isinstance(learner, Tree):
             limits = {"max_depth": learner.depth, "min_samples_leaf": learner.min_leaf_rows}
-            if isinstance(model.rule, R2 | Logit):
+            if model.rule.least_squares:
                 member = RegressionTree(**limits)
             else:
                 member = ClassificationTree(

@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from jaxboost._inputs.schema import Converted
+from jaxboost._model.dispatch import host_scores
 from jaxboost.rules import R2, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
@@ -41,7 +42,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
 
     Attributes:
         model_: the fitted `jaxboost.Model`, of `(y - target_origin_) / target_unit_`.
-        target_origin_: 0, unless float32 would flatten the targets.
+        target_origin_: 0, unless float32 would lose the differences between the targets.
         target_unit_: 1, unless they are too large or too small for float32.
     """
 
@@ -94,7 +95,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
 
     def predict(self, X: Any) -> np.ndarray:
         """`[rows]`: the weighted median of the weak learners' predictions."""
-        return self._decode(self._model_scores(X))
+        return self._decode(host_scores(self._model, self._read(X)))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """`predict` after each round."""

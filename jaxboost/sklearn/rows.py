@@ -41,19 +41,19 @@ def merged(rows: Rows) -> Rows:
     X, y, weights = rows
     present = np.flatnonzero(weights)
     loses_a_class = len(np.unique(y[present])) < len(np.unique(y))
-    if not _is_matrix(X) or X.shape[0] * X.shape[1] > MAX_MERGED_CELLS or loses_a_class:
+    if not is_matrix(X) or X.shape[0] * X.shape[1] > MAX_MERGED_CELLS or loses_a_class:
         return rows
     cells = np.column_stack([y, np.asarray(X.source.host_view(), float)])
     cells[np.isnan(cells)] = np.inf  # which is equal to itself, and cannot be in X
     order = present[np.lexsort(cells[present].T)]
     starts = np.flatnonzero(np.append(True, (cells[order[1:]] != cells[order[:-1]]).any(1)))
-    return Rows(_taken(X, order[starts]), y[order[starts]], np.add.reduceat(weights[order], starts))
+    return Rows(take_rows(X, order[starts]), y[order[starts]], np.add.reduceat(weights[order], starts))
 
 
-def _is_matrix(X: Converted) -> bool:
+def is_matrix(X: Converted) -> bool:
     """Whether rows can be picked from `X`: it is neither sparse, nor computed on demand, nor indexed."""
     return type(X) is Encoded and isinstance(X.source, Matrix)
 
 
-def _taken(X: Converted, index: np.ndarray) -> Encoded:
+def take_rows(X: Converted, index: np.ndarray) -> Encoded:
     return Encoded(Matrix(np.asarray(X.source.host_view())[index]), X.schema)

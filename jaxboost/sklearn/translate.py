@@ -13,7 +13,7 @@ from sklearn.tree import (
 
 from jaxboost._core.status import require, require_count
 from jaxboost.learners import Learner, Tree
-from jaxboost.rules import R2, Logit, Rule
+from jaxboost.rules import Rule
 from jaxboost.samplers import Bootstrap, Sampler
 
 _CRITERIA = {"gini": "gini", "entropy": "entropy", "log_loss": "entropy"}
@@ -48,12 +48,10 @@ def learner_of(estimator: Any, rule: Rule, rows: int, features: int) -> Learner:
         raise ValueError(f"estimator must be an instance, such as {estimator.__name__}(), and not a class.")
     kind = type(estimator)
     if kind in (DecisionTreeRegressor, ExtraTreeRegressor):
-        require(
-            isinstance(rule, R2 | Logit), f"estimator must be a DecisionTreeClassifier; got {estimator!r}."
-        )
+        require(rule.least_squares, f"estimator must be a DecisionTreeClassifier; got {estimator!r}.")
         defaults, criteria = DecisionTreeRegressor().get_params(), dict[str, str | None](_SQUARED_ERRORS)
     elif kind in (DecisionTreeClassifier, ExtraTreeClassifier):
-        require(not isinstance(rule, R2), f"estimator must be a DecisionTreeRegressor; got {estimator!r}.")
+        require("classes" in rule.kinds, f"estimator must be a DecisionTreeRegressor; got {estimator!r}.")
         defaults, criteria = DecisionTreeClassifier().get_params(), dict(_CRITERIA)
     else:
         nearest = _NEAREST_LEARNERS.get(".".join(kind.__module__.split(".")[:2]), "jaxboost.Tree(depth=3)")

@@ -10,7 +10,8 @@ from sklearn.metrics import check_scoring
 from jaxboost._boost.stopping import HostMetric
 from jaxboost._core.status import require
 from jaxboost._model.model import Model
-from jaxboost.sklearn.rows import Rows, _is_matrix, _taken
+from jaxboost.sklearn.members import Decode
+from jaxboost.sklearn.rows import Rows, is_matrix, take_rows
 
 
 def hold_out(rows: Rows, fraction: Any, stratified: bool, seed: int) -> tuple[Rows, Rows]:
@@ -31,12 +32,12 @@ def hold_out(rows: Rows, fraction: Any, stratified: bool, seed: int) -> tuple[Ro
         held[members[: min(max(round(fraction * len(members)), 1), len(members) - 1)]] = True
     require(held.any(), "There are too few rows to hold any out. Pass X_val, or n_iter_no_change=None.")
     training = Rows(X, y, np.where(held, 0, weights))
-    if not _is_matrix(X):
+    if not is_matrix(X):
         return training, Rows(X, y, np.where(held, weights, 0))
-    return training, Rows(_taken(X, held), y[held], weights[held])
+    return training, Rows(take_rows(X, held), y[held], weights[held])
 
 
-def metric_of(estimator: Any, validation: Rows | None) -> str | HostMetric | None:
+def metric_of(estimator: Any, validation: Rows | None, decode: Decode) -> str | HostMetric | None:
     """The `metric` of `fit` for the estimator's `scoring`. The usual ones run in compiled code."""
     scoring = estimator.scoring
     if scoring is None or scoring == "loss":
@@ -64,7 +65,7 @@ def metric_of(estimator: Any, validation: Rows | None) -> str | HostMetric | Non
     def staged_loss(model: Model) -> np.ndarray:
         for t in range(len(losses), max(int(model.rounds_used), 1)):
             stage.model_ = model.truncate(t + 1)
-            losses.append(-scorer(stage, X, stage._decode(y), **options))
+            losses.append(-scorer(stage, X, decode(y), **options))
         return np.array(losses)
 
     return HostMetric(staged_loss)

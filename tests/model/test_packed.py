@@ -12,7 +12,7 @@ import pytest
 from samples import blobs
 
 import jaxboost as jb
-from jaxboost._model import packed as forest
+from jaxboost._model import packed
 
 CASES = {
     "stumps": (2, 1, jb.Real()),
@@ -58,9 +58,9 @@ def plain(model, X):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(forest, "_GROVE_TREES", 16)
-    monkeypatch.setattr(forest, "_GROVE_NODES", 64)
-    monkeypatch.setattr(forest, "_MAX_BLOCK_ROWS", 32)
+    monkeypatch.setattr(packed, "_PACK_TREES", 16)
+    monkeypatch.setattr(packed, "_PACK_NODES", 64)
+    monkeypatch.setattr(packed, "_MAX_BLOCK_ROWS", 32)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -72,7 +72,8 @@ def test_scores_are_the_plain_ones_whatever_other_rows_there_are(name, divided, 
         request.getfixturevalue("small_parts")
     scores = model.decision_function(X)
     assert int(model.rounds_used) > 16
-    assert (len(vars(model.scorer)["_forest"]._parts) > 1) == divided
+    (trees,) = model._layouts.values()
+    assert (len(trees._packs) > 1) == divided
     np.testing.assert_allclose(scores, plain(model, X), rtol=0, atol=0 if name == "regression" else 1e-5)
     np.testing.assert_array_equal(model.decision_function(X[-1:]), scores[-1:])
 
@@ -116,10 +117,10 @@ def test_one_program_serves_any_number_of_rounds_and_of_blocks(small_parts):
     model = fitted("stumps").replace()
     X = rows_for(model)
     model.predict(X)
-    programs = forest._add_votes._cache_size(), forest._weighted_votes._cache_size()
+    programs = packed._add_votes._cache_size(), packed._leaf_scores._cache_size()
     for rounds, rows in [(1, 32), (5, 70), (17, 100)]:
         model.truncate(rounds).predict(X[:rows])
-    assert (forest._add_votes._cache_size(), forest._weighted_votes._cache_size()) == programs
+    assert (packed._add_votes._cache_size(), packed._leaf_scores._cache_size()) == programs
 
 
 @pytest.mark.slow

@@ -1,29 +1,27 @@
 """Exact Shapley values of a sum of trees."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import eagerly
+from jaxboost._backend.placement import beside
 from jaxboost._core.pytree import is_traced
 from jaxboost._core.status import require
+from jaxboost._model.dispatch import run_compiled
 from jaxboost._model.ensemble import Ensemble
+from jaxboost._model.explanations import treeshap
+from jaxboost._model.explanations.trees import require_sum, require_trees
+from jaxboost._model.fitted import Fitted
+from jaxboost._model.reading import read_source
 from jaxboost._model.records import on_host
-from jaxboost.explain import treeshap
-from jaxboost.explain.trees import node_scores, require_sum, require_trees
 from jaxboost.learners import Nodes
 from jaxboost.sources import Source
 
-if TYPE_CHECKING:
-    from jaxboost._model.model import Model
 
-
-def contributions(model: Model, X: Any) -> Array:
+def contributions(model: Fitted, X: Any) -> Array:
     """Shapley values of the scores: `[rows, features + 1, ...]`, with the base value last.
 
     They add up to `decision_function(X)`. A set of features is worth the expected score when only
@@ -37,21 +35,21 @@ def contributions(model: Model, X: Any) -> Array:
     """
     depth = require_trees(model, "contributions").depth
     require_sum(model, "contributions")
-    source, features = model.read(X), explained_features(model)
+    source, features = read_source(model, X), explained_features(model)
     if depth == 1:
-        return model.apply(_of_stumps, source, features)
+        return run_compiled(model, _of_stumps, source, features)
     require(
         not is_traced(model, source),
         "Shapley values of trees deeper than 1 come from the shap package, which cannot run inside jit, "
         "vmap or grad. Call contributions outside, or use stumps.",
     )
-    with eagerly():
+    with beside(source, model.status_code) as device:
         values = [treeshap.contributions(model[i], source, features) for i in np.ndindex(model.batch_shape)]
         stacked = np.stack(values).reshape(*model.batch_shape, *values[0].shape)
-        return jax.device_put(stacked.astype(jnp.result_type(float)))
+        return jax.device_put(stacked.astype(jnp.result_type(float)), device)
 
 
-def explained_features(model: Model) -> Any:
+def explained_features(model: Fitted) -> Any:
     """The ascending feature numbers of the columns of `contributions`, without the base value's.
 
     For a table these are all features. For a feature bank, such as Haar's, they are those that the
@@ -76,7 +74,7 @@ def _of_stumps(ensemble: Ensemble, source: Source, features: Array) -> Array:
 
     def add(totals: Array, this: tuple[Nodes, Array]) -> tuple[Array, Array]:
         stump, alpha = this
-        scores = node_scores(ensemble, stump, alpha)
+        scores = ensemble.leaf_scores(stump.value, stump.leaf_weight, alpha)
         cover = jnp.where(stump.child == 0, stump.cover, 0)
         mean = jnp.tensordot(cover / jnp.where(cover.any(), cover.sum(), 1), scores, 1, precision="highest")
         leaf = stump.select(jnp.arange(len(scores)), source, depth=1)

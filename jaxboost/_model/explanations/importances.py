@@ -1,29 +1,24 @@
 """How much each feature was used."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxboost._model.dispatch import run_compiled
 from jaxboost._model.ensemble import Ensemble
-from jaxboost.explain.trees import require_trees
-
-if TYPE_CHECKING:
-    from jaxboost._model.model import Model
+from jaxboost._model.explanations.trees import require_trees
+from jaxboost._model.fitted import Fitted, require_usable
 
 
-def feature_importances(model: Model) -> Array:
+def feature_importances(model: Fitted) -> Array:
     """`[features]`: each feature's share of a tree's gain, averaged over the trees with weights alpha.
 
     They sum to 1, or are all zero if no split gained anything. As with any measure of impurity, a
     feature of many distinct values has more chances to look useful.
     """
     require_trees(model, "feature_importances")
-    model.require_usable()
-    return model.apply(_importances, np.zeros(model.schema.width, jnp.result_type(float)))
+    require_usable(model)
+    return run_compiled(model, _importances, np.zeros(model.schema.width, jnp.result_type(float)))
 
 
 def _importances(ensemble: Ensemble, zeros: Array) -> Array:

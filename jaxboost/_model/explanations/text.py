@@ -1,12 +1,10 @@
 """A model in words."""
 
-from __future__ import annotations
-
 import dataclasses
 import datetime
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +14,7 @@ from jaxboost._core.status import Status, is_usable, require_count
 from jaxboost._core.targets import Labels
 from jaxboost._inputs.columns import TIMES_OF_DAY
 from jaxboost._inputs.schema import Schema
-from jaxboost.explain.trees import (
+from jaxboost._model.explanations.trees import (
     HostTree,
     category_levels,
     host_trees,
@@ -25,12 +23,10 @@ from jaxboost.explain.trees import (
     require_one,
     require_trees,
 )
-
-if TYPE_CHECKING:
-    from jaxboost._model.model import Model
+from jaxboost._model.fitted import Fitted
 
 
-def describe(model: Model, rounds: int | None = None) -> str:
+def describe(model: Fitted, rounds: int | None = None) -> str:
     """A listing of the trees of the first `rounds` rounds, by default all, in the user's names and units.
 
     A leaf shows what it adds to the score, and the class that this favours; for regression, its prediction.
@@ -114,11 +110,10 @@ def _outcome(labels: Labels, score: np.ndarray) -> str:
     numbers = f"[{', '.join(f'{value:+.4g}' for value in score)}]" if score.ndim else f"{score:+.4g}"
     if labels.kind == "multilabel" or not score.any():
         return numbers
-    by_class = np.where(labels.present, score if score.ndim else [-score, score], -np.inf)
-    return f"{numbers} (class {labels.classes[by_class.argmax()]})"
+    return f"{numbers} (class {labels.classes[labels.decide(np.asarray(score))]})"
 
 
-def summary(model: Model) -> str:
+def summary(model: Fitted) -> str:
     """One line on a model or a batch. JAX prints pytrees whose leaves are traced, or are no arrays at all."""
     settings = [_setting(part) for part in (model.rule, model.learner, model.sampler) if part is not None]
     arrays: list[Any] = [model.status_code, model.rounds_used]
@@ -134,14 +129,15 @@ def summary(model: Model) -> str:
     return f"Model({', '.join(settings + facts)})"
 
 
-def _progress(model: Model) -> list[str]:
+def _progress(model: Fitted) -> list[str]:
     used, codes, errors = jax.device_get((model.rounds_used, model.status_code, model.history.train_error))
     if not (errors.size and codes.dtype.kind == "i" and np.isin(codes, list(Status)).all()):
         return [_count(model.rounds, "round")]  # no rounds, or the result of arithmetic on models
     facts = [
         ("" if (used == model.rounds).all() else f"{_span(used, ',.0f')} of ") + _count(model.rounds, "round")
     ]
-    if is_usable(codes).all() and model.labels.kind != "regression":  # whose record is not of the median
+    # The record of a regression is no share of wrong rows.
+    if is_usable(codes).all() and model.labels.kind != "regression":
         facts.append(f"train error {_span(errors[..., -1], '.4g')}")
     return [*facts, " or ".join(Status(code).name for code in np.unique(codes))]
 

@@ -1,25 +1,21 @@
 """A model's trees one at a time on the host, for whatever reads, draws or exports them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.compiled import eagerly
 from jaxboost._core.pytree import is_traced
 from jaxboost._core.status import require
 from jaxboost._inputs.conversions import Categories, Shift
 from jaxboost._inputs.schema import Schema
+from jaxboost._model.dispatch import run_compiled
 from jaxboost._model.ensemble import Ensemble
-from jaxboost._model.records import on_host, take_rounds
-from jaxboost.learners import Nodes, Tree
-
-if TYPE_CHECKING:
-    from jaxboost._model.model import Model
+from jaxboost._model.fitted import Fitted, require_usable
+from jaxboost._model.records import nodes_in_use, on_host, take_rounds
+from jaxboost.learners import Tree
 
 
 class HostTree(NamedTuple):
@@ -28,7 +24,7 @@ class HostTree(NamedTuple):
     Attributes:
         round: its place on the round axis.
         nodes: NumPy arrays, of the nodes in use only.
-        scores: `[nodes, ...]`: what each leaf adds to the score; for regression, its prediction.
+        scores: `[nodes, ...]`: what each leaf adds to the score; under a median, its prediction.
     """
 
     round: int
@@ -53,25 +49,17 @@ class HostTree(NamedTuple):
         return np.flatnonzero(bits.ravel() != self.nodes.missing_left[node])
 
 
-def host_trees(model: Model, rounds: int | None = None) -> Iterator[HostTree]:
+def host_trees(model: Fitted, rounds: int | None = None) -> Iterator[HostTree]:
     """The trees that have a vote among the first `rounds`, of one concrete model."""
-    with eagerly():
-        scores = np.asarray(model.apply(_node_scores))
-    hypotheses = on_host(model.hypotheses)
+    scores, hypotheses = np.asarray(run_compiled(model, _leaf_scores)), on_host(model.hypotheses)
+    sizes = nodes_in_use(hypotheses)
     for t in np.flatnonzero(np.asarray(model.history.alpha)[:rounds]).tolist():
-        size = hypotheses.child[t].max() + 2 if hypotheses.child[t, 0] else 1
-        yield HostTree(t, take_rounds(hypotheses, (t, slice(size))), scores[t, :size])
+        yield HostTree(t, take_rounds(hypotheses, (t, slice(sizes[t]))), scores[t, : sizes[t]])
 
 
-def node_scores(ensemble: Ensemble, nodes: Nodes, alpha: Array) -> Array:
-    """`[nodes, ...]`: what each leaf of one tree adds to the score."""
-    return alpha * ensemble.vote(nodes.value, nodes.leaf_weight)
-
-
-def _node_scores(ensemble: Ensemble) -> Array:
-    if ensemble.labels.kind == "regression":
-        return ensemble.hypotheses.value
-    return jax.vmap(node_scores, (None, 0, 0))(ensemble, ensemble.hypotheses, ensemble.alpha)
+def _leaf_scores(ensemble: Ensemble) -> Array:
+    trees = ensemble.hypotheses
+    return jax.vmap(ensemble.leaf_scores)(trees.value, trees.leaf_weight, ensemble.alpha)
 
 
 def category_levels(schema: Schema, feature: int, codes: np.ndarray) -> list[Any]:
@@ -107,23 +95,23 @@ def last_integer_left(schema: Schema, feature: int, threshold: np.floating) -> i
     return low
 
 
-def require_trees(model: Model, purpose: str) -> Tree:
+def require_trees(model: Fitted, purpose: str) -> Tree:
     """The model's learner, which must be `Tree`."""
     if not isinstance(model.learner, Tree):
         raise ValueError(f"{purpose} needs trees, but this model boosts {type(model.learner).__name__}.")
     return model.learner
 
 
-def require_sum(model: Model, purpose: str) -> None:
+def require_sum(model: Fitted, purpose: str) -> None:
     """Raise unless the model's score is a sum over its rounds."""
     require(
-        model.labels.kind != "regression",
+        model.rule.combination == "sum",
         f"{purpose} needs a sum of trees, but {type(model.rule).__name__} predicts their weighted median.",
     )
 
 
-def require_one(model: Model, purpose: str) -> None:
+def require_one(model: Fitted, purpose: str) -> None:
     """Raise unless this is one concrete model from good input."""
     require(not is_traced(model), f"{purpose} runs on the host, so it cannot be used inside jit or vmap.")
     require(not model.batch_shape, f"{purpose} needs one model, but this is a batch. Pick one: models[i].")
-    model.require_usable()
+    require_usable(model)

@@ -4,22 +4,19 @@ shap compares numbers with thresholds, and cannot test a set of categories. So a
 test is given to it as a sum of its leaves, on columns that hold the outcomes of the tests.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxboost._backend.compiled import jit
+from jaxboost._backend.sizes import next_power_of_two
 from jaxboost._core import extras
-from jaxboost.explain.trees import HostTree, host_trees
+from jaxboost._model.explanations.trees import HostTree, host_trees
+from jaxboost._model.fitted import Fitted
 from jaxboost.learners import Nodes
 from jaxboost.sources import Source
-
-if TYPE_CHECKING:
-    from jaxboost._model.model import Model
 
 _CELLS_AT_ONCE = 2**22
 _LEAF = -1
@@ -34,7 +31,7 @@ class _Game(NamedTuple):
     columns: Callable[[np.ndarray], np.ndarray]  # from each node's feature, [nodes, rows], to [columns, rows]
 
 
-def contributions(model: Model, source: Source, features: np.ndarray) -> np.ndarray:
+def contributions(model: Fitted, source: Source, features: np.ndarray) -> np.ndarray:
     """`[rows, features + 1, ...]` for one concrete model, whose splits are all among `features`."""
     shap = extras.require("shap", "shap")
     rows, score_shape = source.shape[0], model.labels.score_shape
@@ -105,7 +102,7 @@ def _by_leaves(tree: HostTree) -> _Game:
 
 def _turns(nodes: Nodes, values: np.ndarray) -> np.ndarray:
     """`[nodes, rows]`: who goes left. Trees are padded to a few sizes, so that they share compiled code."""
-    size, capacity = len(values), max(16, 1 << len(values).bit_length())
+    size, capacity = len(values), max(16, next_power_of_two(len(values) + 1))
     padded = jax.tree.map(lambda field: np.resize(field, (capacity, *field.shape[1:])), (nodes, values))
     return np.asarray(_goes_left(padded[0], np.arange(capacity)[:, None], padded[1]))[:size]
 

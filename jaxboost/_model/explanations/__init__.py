@@ -1,0 +1,1 @@
+"""What `Model` and `jaxboost.explain` tell about a fit: Shapley values, importances and listings."""

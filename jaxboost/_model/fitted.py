@@ -1,0 +1,183 @@
+"""The fields of a model, and the host's work on them: checks, records of rounds, and placement."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxboost._backend.compiled import require_unforked
+from jaxboost._backend.placement import owned, placed_like, x64_is_on
+from jaxboost._backend.tuning import default_device
+from jaxboost._core.pytree import PyTree, is_traced, static
+from jaxboost._core.status import Status, is_usable, require
+from jaxboost._core.targets import Labels
+from jaxboost._inputs.schema import Schema
+from jaxboost._model.ensemble import Ensemble
+from jaxboost._model.progress import Progress
+from jaxboost._model.records import History, Info, history_of, on_host, take_rounds
+from jaxboost.learners import Learner
+from jaxboost.rules import Rule
+from jaxboost.samplers import Sampler
+
+T = TypeVar("T")
+F = TypeVar("F", bound="Fitted")
+
+
+class Fitted(Progress, PyTree):
+    """A `Model` as a container. The functions behind its methods take this, and so need not import it."""
+
+    hypotheses: Any
+    history: History
+    rounds_used: Array
+    status_code: Array
+    labels: Labels
+    rule: Rule
+    learner: Learner
+    sampler: Sampler | None
+    key: Array
+    schema: Schema = static()
+    # Whether it was fitted in 64 bits. Static, since JAX rounds the leaves silently when x64 is off.
+    _x64: bool = static(default=False)
+
+    def __post_init__(self) -> None:
+        dtype = getattr(getattr(self.history, "alpha", None), "dtype", "")
+        if x64_is_on() and dtype == "float64":
+            vars(self)["_x64"] = True
+
+    @property
+    def classes(self) -> Array:
+        """The labels, in the order of the class axis."""
+        return self.labels.classes
+
+    @property
+    def rounds(self) -> int:
+        """The length of the round axis: the number of rounds that were asked for."""
+        return self.history.alpha.shape[-1]
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The axes that `jax.vmap` added; empty for one model."""
+        return self.status_code.shape
+
+    @property
+    def ensemble(self) -> Ensemble:
+        """The part that compiled code sees."""
+        alpha = _of_stored_rounds(self, self.history.alpha)
+        return Ensemble(self.hypotheses, alpha, self.rule, self.learner, self.labels)
+
+    def __getitem__(self, index: Any) -> Self:
+        if len(index if isinstance(index, tuple) else (index,)) > len(self.batch_shape):
+            raise IndexError("Only the axes of a batch can be indexed. For the first rounds, use truncate.")
+        return placed(take_rounds(self, index), self.status_code)
+
+    def __len__(self) -> int:
+        if not self.batch_shape:
+            raise TypeError("Only a batch of models has a length. See rounds and rounds_used.")
+        return self.batch_shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The arrays may be maps of a file, and an older pickle holds what its conversions had cached.
+        super().__setstate__(owned(state))
+        conversions = tuple((j, copy.copy(conversion)) for j, conversion in self.schema.conversions)
+        vars(self)["schema"] = dataclasses.replace(self.schema, conversions=conversions)
+        self.__post_init__()
+
+    def __copy__(self) -> Self:
+        return self.replace()
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        # Through the host, since JAX's own copy compiles for each shape, and rounds while x64 is off.
+        return self.replace() if is_traced(self) else placed(owned(on_host(self)), self.status_code)
+
+    @functools.cached_property
+    def _layouts(self) -> dict[Any, Any]:
+        return {}
+
+
+def cached(model: Fitted, lay_out: Callable[[Fitted], T]) -> T:
+    """`lay_out(model)`, computed once for each default device and precision."""
+    key = lay_out, default_device(), x64_is_on()
+    if key not in model._layouts:
+        model._layouts[key] = lay_out(model)
+    return model._layouts[key]
+
+
+def placed(model: F, like: Any) -> F:
+    """A model with its leaves where the array `like` is: on a device or on the host. None is rounded."""
+    if is_traced(model, like):
+        return model
+    if not isinstance(like, jax.Array) or (model._x64 and not x64_is_on()):
+        return on_host(model)
+    return placed_like(model, like)
+
+
+def stored_rounds(model: Fitted) -> int:
+    """The number of rounds whose hypotheses are held: at least `rounds_used`, and usually `rounds`."""
+    leaves = jax.tree.leaves(model.hypotheses)
+    return leaves[0].shape[len(model.batch_shape)] if leaves else model.rounds
+
+
+def _of_stored_rounds(model: Fitted, record: Array) -> Array:
+    stored = stored_rounds(model)
+    return record if stored == model.rounds else on_host(record)[..., :stored]
+
+
+def infos_of(model: Fitted) -> Info:
+    """The records of the rounds whose hypotheses are held."""
+    history = model.history
+    records = history.error, history.alpha, history.train_error, history.bound
+    error, alpha, train_error, bound = (_of_stored_rounds(model, record) for record in records)
+    return Info(error, alpha, train_error, bound, model.hypotheses)
+
+
+def with_rounds(model: F, infos: Info, used: Any, status: Any, **curves: Any) -> F:
+    """The same model with other records. `curves` are the validation fields of `History`."""
+    changed = model.replace(
+        hypotheses=infos.hypothesis, history=history_of(infos, **curves), rounds_used=used, status_code=status
+    )
+    return placed(changed, model.status_code)
+
+
+def require_usable(model: Fitted) -> None:
+    """Raise if the model is known to come from bad input, or cannot run in this process."""
+    require_unforked()
+    require_precision(model)
+    if not is_traced(model.status_code):
+        worst = Status(int(np.asarray(model.status_code).max(initial=0)))
+        require(is_usable(worst), f"This model was fitted on bad input ({worst.name}). {worst.advice}")
+
+
+def require_precision(model: Fitted) -> None:
+    """Raise if a model that was fitted in 64 bits would be rounded, or has been."""
+    if model._x64:
+        require_held(np.float64)
+        require_unrounded(model)
+
+
+def require_unrounded(model: Fitted) -> None:
+    """Raise if a model that was fitted in 64 bits has lost them."""
+    require(
+        not model._x64 or model.history.alpha.dtype == np.float64,
+        "The model was fitted in 64 bits and has been rounded to 32, as JAX does while x64 is off. "
+        "Use the original, with jax_enable_x64 on.",
+    )
+
+
+def require_held(dtype: Any) -> None:
+    """Raise if JAX would round a model's array of this type."""
+    require(
+        jax.dtypes.canonicalize_dtype(dtype) == dtype,
+        "The model was fitted in 64 bits, and rounding it would change its predictions. "
+        'Call jax.config.update("jax_enable_x64", True) first.',
+    )
