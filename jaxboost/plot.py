@@ -42,6 +42,12 @@ def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax:
 
     For regression the curves are 1 - R^2, the training one is that of `History`, and there is no bound.
     With more than two classes, only `Discrete` and `Logit` have one.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> learning_curves(jb.fit(X, y, rounds=20)).get_legend_handles_labels()[1]
+        ['training', 'bound on training']
     """
     _require_model(model, "learning_curves")
     require((X_test is None) == (y_test is None), "Give both X_test and y_test, or neither.")
@@ -78,6 +84,12 @@ def margins(
     By default those are a hundredth, a tenth and all of the rounds used.
 
     Schapire, Freund, Bartlett and Lee (1998), "Boosting the margin".
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> margins(jb.fit(X, y, rounds=20), X, y, rounds=[5, 20]).get_legend_handles_labels()[1]
+        ['5 rounds', '20 rounds']
     """
     _require_model(model, "margins")
     used = int(model.rounds_used)
@@ -102,6 +114,12 @@ def weights(
     """The weights of the training rows over the rounds: their spread, and the `top` rows by mean weight.
 
     Give the sample `weights` of the fit again. A weight of 1 is the mean of the rows that have any.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> len(weights(jb.fit(X, y, rounds=20), X, y, top=3).lines)  # the median and three rows
+        4
     """
     _require_model(model, "weights")
     require_count("top", top, 0)
@@ -127,6 +145,12 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
 
     This is its Shapley value as a function of its own value, so its mean over the weighted training
     rows is zero. A dotted line marks a missing value. Categories are drawn as bars.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> step_function(jb.fit(X, y, rounds=20), 20).get_ylabel()
+        'contribution towards class 1'
     """
     _require_model(model, "step_function")
     require_sum(model, "step_function")
@@ -159,7 +183,14 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
 
 
 def importances(model: Model, *, top: int = 20, ax: Axes | None = None) -> Axes:
-    """The `top` features by importance, as bars. Features that the model does not use are left out."""
+    """The `top` features by importance, as bars. Features that the model does not use are left out.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> len(importances(jb.fit(X, y, rounds=20), top=5).patches)
+        5
+    """
     _require_model(model, "importances")
     features, shares = _most_important(model, top)
     ax, places = _axes(ax), np.arange(len(features))
@@ -178,6 +209,13 @@ def haar_features(
         model: fitted on `bank.on(patches)`.
         bank: that bank.
         image: a patch to draw them on, such as the mean of the positives.
+
+    Example:
+        >>> from jaxboost.vision import haar_bank
+        >>> bank, patches = haar_bank((4, 4)), np.random.default_rng(0).integers(256, size=(64, 4, 4))
+        >>> model = jb.fit(bank.on(patches), patches[:, 1, 1] > patches[:, 1, 2], rounds=1)
+        >>> len(haar_features(model, bank).images)
+        1
     """
     _require_model(model, "haar_features")
     patch = np.full(bank.window, 128, np.uint8) if image is None else image
@@ -205,7 +243,12 @@ def haar_features(
 
 
 def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None) -> Axes:
-    """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them."""
+    """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them.
+
+    Example:
+        >>> boxes(np.zeros((40, 60), np.uint8), [[10, 5, 20, 20]], [2.5]).texts[0].get_text()
+        '2.5'
+    """
     pixels, boxes = eight_bit_image(image, "image"), np.asarray(boxes)
     require(
         not boxes.size or boxes.shape[1:] == (4,),

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 from saved import specimens
-from saved.samples import X, sample
+from saved.specimens import X, sample
 
 import jaxboost as jb
 from jaxboost import plot, vision

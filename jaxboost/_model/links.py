@@ -30,12 +30,12 @@ def int8_labels(ensemble: Ensemble, scores: Array) -> Array:
 
 def probabilities(ensemble: Ensemble, scores: Array) -> Array:
     """`class_probabilities`, with the predicted class a last bit ahead where rounding would tie it."""
-    chances = class_probabilities(ensemble.rule, ensemble.labels, scores)
-    decided = ensemble.labels.decide(scores)
-    if ensemble.labels.kind == "multilabel":
-        tied = (decided == 1) & (chances == 0.5)
+    space = ensemble.labels
+    chances = class_probabilities(ensemble.rule, space, scores)
+    if space.kind == "multilabel" or space.binary:
+        tied = (chances == 0.5) & (space.by_class(scores)[:, : chances.shape[1]] > 0)
     else:
-        overlooked = jnp.where(first_highest(chances) == decided, -1, decided)
+        overlooked = jnp.where(first_highest(chances) == space.decide(scores), -1, space.decide(scores))
         tied = overlooked[:, None] == jnp.arange(chances.shape[1])[None]
     return jnp.where(tied, chances * (1 + jnp.finfo(chances.dtype).eps), chances)
 

@@ -40,7 +40,7 @@ class FinalState(Protocol):
 
 
 class Model(Fitted):
-    """A fitted ensemble: a plain pytree.
+    """A fitted ensemble, as `fit` returns it. It is a pytree, so it can pass through `jit` and `vmap`.
 
     `jax.vmap` of `fit` gives a batch of models. `models[i]` is one of them, and every prediction
     method of the batch gives its results with the batch's axes first.
@@ -56,6 +56,15 @@ class Model(Fitted):
             stop the last one repeats, unless that would take over 64 MiB: then the axis ends there.
         history: the error, alpha, training error and bound of each round.
         rounds_used: the number of rounds before the fit ended.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=20)
+        >>> model.predict(X[18:21]).tolist(), model.predict_proba(X).shape
+        ([0, 1, 1], (569, 2))
+        >>> bool((model.truncate(5).predict(X) == model.staged_predict(X)[4]).all())
+        True
     """
 
     @classmethod

@@ -28,6 +28,13 @@ class History(PyTree):
             the rounds that were tried after the best one.
         validation_loss: the curve that early stopping watched, for the same rounds. Lower is better,
             so for `metric="auc"` it is 1 - AUC.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> history = jb.fit(X, y, rounds=20).history
+        >>> history.alpha.shape, bool((history.train_error <= history.bound).all())
+        ((20,), True)
     """
 
     error: Array
@@ -39,7 +46,16 @@ class History(PyTree):
 
 
 class Info(PyTree):
-    """One round's record: the fields of `History`, and the weak hypothesis."""
+    """One round's record: the fields of `History`, and the weak hypothesis.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> data = jb.prepare(X)
+        >>> state, info = jb.step(jb.init(data, y), data)
+        >>> round(float(info.error) * len(y))  # the rows that the first stump gets wrong
+        44
+    """
 
     error: Array
     alpha: Array

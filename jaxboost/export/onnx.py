@@ -31,6 +31,16 @@ def to_onnx(model: Any) -> Any:
 
     Raises:
         ValueError: for regression, a learner other than `Tree`, a feature bank or a batch.
+
+    Example:
+        >>> import onnxruntime
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=20)
+        >>> session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
+        >>> labels, scores = session.run(None, {"X": X.astype(np.float32)})
+        >>> np.array_equal(labels, model.predict(X))
+        True
     """
     estimator, model = (None, model) if isinstance(model, Model) else (model, getattr(model, "model_", None))
     require(

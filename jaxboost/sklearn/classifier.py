@@ -66,6 +66,13 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         model_: the fitted `jaxboost.Model`. Its labels are those of `y` if they are small whole
             numbers, and otherwise positions in `classes_`.
         classes_: the labels, ascending; for multi-label data, the column numbers.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> classifier = AdaBoostClassifier(n_estimators=20).fit(X, np.array(["malignant", "benign"])[y])
+        >>> classifier.predict(X[18:20]).tolist(), len(classifier.estimators_)
+        (['malignant', 'benign'], 20)
     """
 
     _default_tree = DecisionTreeClassifier(max_depth=1)

@@ -44,6 +44,12 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
         model_: the fitted `jaxboost.Model`, of `(y - target_origin_) / target_unit_`.
         target_origin_: 0, unless float32 would lose the differences between the targets.
         target_unit_: 1, unless they are too large or too small for float32.
+
+    Example:
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> AdaBoostRegressor(n_estimators=20, random_state=0).fit(X, y).score(X, y) > 0.5
+        True
     """
 
     _default_tree = DecisionTreeRegressor(max_depth=3)

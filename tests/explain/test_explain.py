@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from saved import specimens
-from saved.samples import sample
+from saved.specimens import sample
 
 import jaxboost as jb
 from jaxboost import explain, vision

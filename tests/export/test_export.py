@@ -7,9 +7,10 @@ import jax
 import numpy as np
 import pytest
 from saved import specimens
-from saved.samples import sample
+from saved.specimens import sample
 
 import jaxboost as jb
+from jaxboost._inputs.conversions import Shift
 from jaxboost.export import to_onnx
 
 onnx = pytest.importorskip("onnx")
@@ -157,7 +158,7 @@ def test_refusals_name_the_cause(stumps):
     from jaxboost.sklearn import AdaBoostClassifier
 
     schema = stumps.schema
-    huge_ids = type(schema)(4, conversions=((1, jb.inputs.conversions.Shift(2**60, 1.0)),))
+    huge_ids = type(schema)(4, conversions=((1, Shift(2**60, 1.0)),))
     for model, cause in [
         (stumps.replace(learner=jb.Logistic()), "Logistic"),
         (stumps.replace(rule=jb.R2(), labels=stumps.labels.replace(kind="regression")), "R2.*median"),

@@ -15,6 +15,13 @@ def feature_importances(model: Fitted) -> Array:
 
     They sum to 1, or are all zero if no split gained anything. As with any measure of impurity, a
     feature of many distinct values has more chances to look useful.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> shares = feature_importances(jb.fit(X, y, rounds=20))
+        >>> shares.shape, round(float(shares.sum()), 4)
+        ((30,), 1.0)
     """
     require_trees(model, "feature_importances")
     require_usable(model)

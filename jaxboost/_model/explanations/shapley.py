@@ -32,6 +32,14 @@ def contributions(model: Fitted, X: Any) -> Array:
     package and concrete input. For a feature bank, the columns are `explained_features(model)`.
 
     Lundberg, Erion and Lee (2018), "Consistent individualized feature attribution for tree ensembles".
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=20)
+        >>> values = contributions(model, X)
+        >>> values.shape, np.allclose(values.sum(1), model.decision_function(X), atol=1e-4)
+        ((569, 31), True)
     """
     depth = require_trees(model, "contributions").depth
     require_sum(model, "contributions")
@@ -55,6 +63,12 @@ def explained_features(model: Fitted) -> Any:
     For a table these are all features. For a feature bank, such as Haar's, they are those that the
     model, or any of a batch, uses. A trace cannot count them, so there the list has one place for
     each split, and the spare ones hold the bank's length.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> explained_features(jb.fit(X, y, rounds=20)).tolist() == list(range(30))
+        True
     """
     require_trees(model, "explained_features")
     width = model.schema.width

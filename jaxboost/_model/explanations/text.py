@@ -1,4 +1,4 @@
-"""A model in words."""
+"""Listings of a model's trees, and its one-line summary."""
 
 import dataclasses
 import datetime
@@ -30,6 +30,15 @@ def describe(model: Fitted, rounds: int | None = None) -> str:
     """A listing of the trees of the first `rounds` rounds, by default all, in the user's names and units.
 
     A leaf shows what it adds to the score, and the class that this favours; for regression, its prediction.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> print(describe(jb.fit(X, y, rounds=20), rounds=1))  # doctest: +ELLIPSIS
+        Model(Discrete(), Tree(), 30 features, 2 classes, 20 rounds, ...)
+        round 1: alpha 1.24, error 0.07733
+          x20 <= 16.79...: +1.24 (class 1)
+          x20 > 16.79...: -1.24 (class 0)
     """
     require_trees(model, "describe")
     require_one(model, "describe")
@@ -114,7 +123,14 @@ def _outcome(labels: Labels, score: np.ndarray) -> str:
 
 
 def summary(model: Fitted) -> str:
-    """One line on a model or a batch. JAX prints pytrees whose leaves are traced, or are no arrays at all."""
+    """One line on a model or a batch, which is also its `repr`. The leaves need not be concrete arrays.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> summary(jb.fit(X, y, rounds=1))
+        'Model(Discrete(), Tree(), 30 features, 2 classes, 1 round, train error 0.07733, COMPLETED)'
+    """
     settings = [_setting(part) for part in (model.rule, model.learner, model.sampler) if part is not None]
     arrays: list[Any] = [model.status_code, model.rounds_used]
     arrays += [getattr(model.history, name, None) for name in ("alpha", "train_error")]
