@@ -23,6 +23,7 @@ from jaxboost._model.median import median_rank, median_rounds
 from jaxboost._model.records import nodes_in_use, take_rounds
 from jaxboost.learners import Nodes, Tree
 from jaxboost.learners.tree.growth import SHALLOW
+from jaxboost.learners.tree.nodes import with_category_tests
 from jaxboost.sources import aligned_empty, pad_rows
 
 _PACK_TREES = 1024
@@ -73,7 +74,8 @@ class _Pack(PyTree):
         return jnp.where(self._goes_left(node, x), if_left, if_right)
 
     def _goes_left(self, node: Array, x: Array) -> Array:
-        return x <= self.threshold[node] if self.nodes is None else self.nodes.goes_left(node, x)
+        left = x <= self.threshold[node]
+        return left if self.nodes is None else with_category_tests(self.nodes, node, x, left)
 
 
 class PackedTrees:
@@ -146,15 +148,12 @@ def _pack(ensemble: Ensemble, rounds: slice, room: int) -> tuple[_Pack, np.ndarr
     is_leaf = nodes.child == 0
     features = np.unique(nodes.feature[~is_leaf] if nodes.child.any() else 0)
     place = np.where(is_leaf, 0, np.searchsorted(features, nodes.feature))
-    nodes = nodes.replace(
-        threshold=np.where(is_leaf, np.inf, nodes.threshold), categorical=nodes.categorical & ~is_leaf
-    )
     pack = _Pack(
         left=np.where(is_leaf, np.arange(len(is_leaf)), nodes.child).astype(np.uint32),
         column=(place + len(features) * (is_leaf | nodes.missing_left)).astype(np.uint32),
-        threshold=nodes.threshold,
+        threshold=np.where(is_leaf, np.inf, nodes.threshold),
         value=value,
-        nodes=nodes if nodes.categories.size else None,
+        nodes=nodes.replace(categorical=nodes.categorical & ~is_leaf) if nodes.categories.size else None,
         roots=pad_rows(roots.astype(np.uint32), _PACK_TREES, "constant"),
         depths=pad_rows(_depths(nodes.child, tree, roots), _PACK_TREES, "constant"),
         first=np.int32(rounds.start),

@@ -153,13 +153,9 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
         return (classes if as_they_are else np.arange(len(classes))).astype(np.int32)
 
     def _decode(self, predictions: np.ndarray) -> np.ndarray:
-        if self._is_multilabel:
+        if predictions.ndim == 2:  # multi-label
             return predictions
         return self.classes_[np.searchsorted(self._model_classes, predictions)]
-
-    @property
-    def _is_multilabel(self) -> bool:
-        return self._model.labels.kind == "multilabel"
 
     @property
     def n_classes_(self) -> int:
@@ -212,14 +208,14 @@ class AdaBoostClassifier(ClassifierMixin, BaseAdaBoost):
 
     def _labels(self, scores: Any) -> np.ndarray:
         places = np.asarray(on_host(self._model.labels).decide(scores), int)
-        return places if self._is_multilabel else self.classes_[places]
+        return places if places.ndim == 2 else self.classes_[places]
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
-        model, labels = self._model, on_host(self._model.labels)
+        model, labels = self._model, self._model.labels
         if samme.is_samme(model):
             scale = 1 / max(int(np.count_nonzero(labels.present)) - 1, 1)
         else:
-            scale = float(_logit_scale(model.rule, model.labels))
+            scale = float(_logit_scale(model.rule, labels))
         return class_probabilities(model.rule, labels, scores, scale, scipy.special)
 
     def __sklearn_tags__(self) -> Tags:
