@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxboost._backend.sizes import ceil_div
 from jaxboost._core import extras
 from jaxboost._core.status import require, require_count
 from jaxboost._inputs.schema import Schema
-from jaxboost._model.model import Model
-from jaxboost.explain import feature_importances
-from jaxboost.explain.trees import (
+from jaxboost._model.explanations.trees import (
     HostTree,
     category_levels,
     host_trees,
@@ -22,12 +21,14 @@ from jaxboost.explain.trees import (
     require_sum,
     require_trees,
 )
-from jaxboost.rules import Discrete, Logit
+from jaxboost._model.model import Model
+from jaxboost._model.reading import read_source
+from jaxboost.explain import feature_importances
+from jaxboost.vision import HaarBank
+from jaxboost.vision.images import eight_bit_image, grey_patches
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # matplotlib is optional
     from matplotlib.axes import Axes
-
-    from jaxboost.vision import HaarBank
 
 # Names come from the user's data, in which "$" and "\" mean nothing.
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -41,6 +42,12 @@ def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax:
 
     For regression the curves are 1 - R^2, the training one is that of `History`, and there is no bound.
     With more than two classes, only `Discrete` and `Logit` have one.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> learning_curves(jb.fit(X, y, rounds=20)).get_legend_handles_labels()[1]
+        ['training', 'bound on training']
     """
     _require_model(model, "learning_curves")
     require((X_test is None) == (y_test is None), "Give both X_test and y_test, or neither.")
@@ -56,7 +63,7 @@ def learning_curves(model: Model, X_test: Any = None, y_test: Any = None, *, ax:
     marker = "." if used < 20 else None
     for name, values in shown.items():
         ax.plot(rounds, values, label=name, marker=marker)
-    if model.labels.binary or model.labels.kind == "multilabel" or type(model.rule) in (Discrete, Logit):
+    if model.labels.binary or model.labels.kind == "multilabel" or model.rule.bounds_multiclass_error:
         bound = history.bound[:used]
         ax.plot(rounds, bound, "--", color="grey", label="bound on training", marker=marker)
         # With many classes the bound can grow without limit, and above 1 it says nothing.
@@ -77,6 +84,12 @@ def margins(
     By default those are a hundredth, a tenth and all of the rounds used.
 
     Schapire, Freund, Bartlett and Lee (1998), "Boosting the margin".
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> margins(jb.fit(X, y, rounds=20), X, y, rounds=[5, 20]).get_legend_handles_labels()[1]
+        ['5 rounds', '20 rounds']
     """
     _require_model(model, "margins")
     used = int(model.rounds_used)
@@ -101,6 +114,12 @@ def weights(
     """The weights of the training rows over the rounds: their spread, and the `top` rows by mean weight.
 
     Give the sample `weights` of the fit again. A weight of 1 is the mean of the rows that have any.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> len(weights(jb.fit(X, y, rounds=20), X, y, top=3).lines)  # the median and three rows
+        4
     """
     _require_model(model, "weights")
     require_count("top", top, 0)
@@ -126,6 +145,12 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
 
     This is its Shapley value as a function of its own value, so its mean over the weighted training
     rows is zero. A dotted line marks a missing value. Categories are drawn as bars.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> step_function(jb.fit(X, y, rounds=20), 20).get_ylabel()
+        'contribution towards class 1'
     """
     _require_model(model, "step_function")
     require_sum(model, "step_function")
@@ -158,7 +183,14 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
 
 
 def importances(model: Model, *, top: int = 20, ax: Axes | None = None) -> Axes:
-    """The `top` features by importance, as bars. Features that the model does not use are left out."""
+    """The `top` features by importance, as bars. Features that the model does not use are left out.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> len(importances(jb.fit(X, y, rounds=20), top=5).patches)
+        5
+    """
     _require_model(model, "importances")
     features, shares = _most_important(model, top)
     ax, places = _axes(ax), np.arange(len(features))
@@ -177,13 +209,18 @@ def haar_features(
         model: fitted on `bank.on(patches)`.
         bank: that bank.
         image: a patch to draw them on, such as the mean of the positives.
-    """
-    from jaxboost.vision.images import grey_patches
 
+    Example:
+        >>> from jaxboost.vision import haar_bank
+        >>> bank, patches = haar_bank((4, 4)), np.random.default_rng(0).integers(256, size=(64, 4, 4))
+        >>> model = jb.fit(bank.on(patches), patches[:, 1, 1] > patches[:, 1, 2], rounds=1)
+        >>> len(haar_features(model, bank).images)
+        1
+    """
     _require_model(model, "haar_features")
     patch = np.full(bank.window, 128, np.uint8) if image is None else image
     patches = grey_patches([patch], "image", bank.window)
-    model.read(bank.on(patches))
+    read_source(model, bank.on(patches))
     features, shares = _most_important(model, top)
     ax, (height, width) = _axes(ax), bank.window
     across = max(min(len(features), 4), int(np.ceil(len(features) ** 0.5)), 1)
@@ -196,7 +233,7 @@ def haar_features(
         ax.plot(x + width * np.array([0, 1, 1, 0, 0]), y + height * np.array([0, 0, 1, 1, 0]), "grey", lw=0.5)
         label = f"{model.schema.name(feature)}: {shares[i]:.0%}"
         ax.text(x + width / 2, y, label, ha="center", va="bottom", fontsize="small")
-    down = max(-(-len(features) // across), 1)
+    down = max(ceil_div(len(features), across), 1)
     ax.set(
         xlim=(-0.05 * width, (1.1 * across - 0.05) * width),
         ylim=((1.25 * down - 0.2) * height, -0.2 * height),
@@ -206,9 +243,12 @@ def haar_features(
 
 
 def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None) -> Axes:
-    """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them."""
-    from jaxboost.vision.images import eight_bit_image
+    """An image with `[n, 4]` boxes (x, y, width, height) on it, as `Cascade.detect` gives them.
 
+    Example:
+        >>> boxes(np.zeros((40, 60), np.uint8), [[10, 5, 20, 20]], [2.5]).texts[0].get_text()
+        '2.5'
+    """
     pixels, boxes = eight_bit_image(image, "image"), np.asarray(boxes)
     require(
         not boxes.size or boxes.shape[1:] == (4,),

@@ -1,4 +1,4 @@
-"""What each round leaves behind, and the handling of many rounds stacked on a leading axis."""
+"""The records of a round, and the handling of many rounds stacked on a leading axis."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -28,6 +28,13 @@ class History(PyTree):
             the rounds that were tried after the best one.
         validation_loss: the curve that early stopping watched, for the same rounds. Lower is better,
             so for `metric="auc"` it is 1 - AUC.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> history = jb.fit(X, y, rounds=20).history
+        >>> history.alpha.shape, bool((history.train_error <= history.bound).all())
+        ((20,), True)
     """
 
     error: Array
@@ -39,13 +46,33 @@ class History(PyTree):
 
 
 class Info(PyTree):
-    """One round's record: the fields of `History`, and the weak hypothesis."""
+    """One round's record: the fields of `History`, and the weak hypothesis.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> data = jb.prepare(X)
+        >>> state, info = jb.step(jb.init(data, y), data)
+        >>> round(float(info.error) * len(y))  # the rows that the first stump gets wrong
+        44
+    """
 
     error: Array
     alpha: Array
     train_error: Array
     bound: Array
     hypothesis: Any
+
+
+def history_of(infos: Info, **curves: Any) -> History:
+    """The history of stacked records. `curves` are its validation fields."""
+    return History(infos.error, infos.alpha, infos.train_error, infos.bound, **curves)
+
+
+def nodes_in_use(trees: Any) -> np.ndarray:
+    """`[rounds]`: the number of nodes that each of a stack of concrete trees uses. Those come first."""
+    last_left = np.asarray(trees.child).max(-1)
+    return np.where(last_left > 0, last_left + 2, 1)
 
 
 def on_host(tree: T) -> T:
