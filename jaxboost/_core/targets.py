@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxboost._core.pytree import PyTree, static
@@ -60,17 +61,19 @@ class Labels(PyTree):
         return by_class[..., 1] if self.binary else by_class
 
     def by_class(self, scores: Array) -> Array:
-        """Scores as `[..., classes]`, with -inf for the classes that are absent."""
-        scores = jnp.stack([-scores, scores], axis=-1) if self.binary else scores
-        return jnp.where(jnp.broadcast_to(self.present, scores.shape), scores, -jnp.inf)
+        """Scores as `[..., classes]`, with -inf for the classes that are absent. NumPy's stay NumPy's."""
+        xp: Any = np if isinstance(scores, np.ndarray) else jnp
+        scores = xp.stack([-scores, scores], axis=-1) if self.binary else scores
+        return xp.where(xp.broadcast_to(self.present, scores.shape), scores, -xp.inf)
 
-    def decide(self, scores: Array) -> Array:
+    def decide(self, scores: Any) -> Array:
         """The position in `classes` of each prediction. A tie goes to the first class."""
         if self.kind == "multilabel":
             return (scores > 0).astype(jnp.int32)
         if self.binary:
             return (((scores > 0) & self.present[1]) | ~self.present[0]).astype(jnp.int32)
-        return first_highest(self.by_class(scores))
+        by_class = self.by_class(scores)
+        return by_class.argmax(-1) if isinstance(scores, np.ndarray) else first_highest(by_class)
 
 
 def first_highest(values: Array, slack: float = 0) -> Array:

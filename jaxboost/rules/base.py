@@ -60,6 +60,8 @@ class Rule(Settings):
     spent_error: ClassVar[float] = 1.0  # after a round with more error, a useless draw ends a random fit
     combination: ClassVar[Literal["sum", "median"]] = "sum"  # of the votes, weighted by their alphas
     per_class: ClassVar[bool] = False  # whether each class is a two-class problem of its own
+    least_squares: ClassVar[bool] = False  # whether the weak learner's task is a regression
+    bounds_multiclass_error: ClassVar[bool] = False  # whether the history's bound holds beyond two classes
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         """Votes, in the shape of scores, from a learner's estimates and the weight behind them."""

@@ -1,5 +1,7 @@
 """Rules whose weak hypotheses vote for one class, with one weight alpha for each round."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -25,6 +27,8 @@ class Discrete(Rule):
     Freund and Schapire (1997), "A decision-theoretic generalization of on-line learning and an
     application to boosting". Zhu, Zou, Rosset and Hastie (2009), "Multi-class AdaBoost".
     """
+
+    bounds_multiclass_error: ClassVar[bool] = True
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         chosen = heaviest_class(estimate, labels)
@@ -71,6 +75,8 @@ class Mada(Discrete):
 
     Domingo and Watanabe (2000), "MadaBoost: a modification of AdaBoost".
     """
+
+    bounds_multiclass_error: ClassVar[bool] = False
 
     def margins(
         self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets

@@ -30,6 +30,8 @@ class Logit(Rule):
     max_response: float = positive(4.0)
 
     per_class: ClassVar[bool] = True
+    least_squares: ClassVar[bool] = True
+    bounds_multiclass_error: ClassVar[bool] = True
 
     def margins(
         self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets

@@ -39,6 +39,7 @@ class R2(Rule):
     kinds: ClassVar[tuple[Kind, ...]] = ("regression",)
     combination: ClassVar[Literal["sum", "median"]] = "median"
     spent_error: ClassVar[float] = 0.4
+    least_squares: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.loss not in _LOSSES:

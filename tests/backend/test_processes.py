@@ -16,6 +16,8 @@ from saved.samples import sample
 
 from jaxboost._backend import compiled
 from jaxboost._backend.threads import in_threads
+from jaxboost._model.dispatch import host_stages
+from jaxboost._model.reading import read_source
 from jaxboost.sources import aligned_empty
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs fork and /proc")
@@ -148,6 +150,7 @@ def test_the_next_save_clears_up_after_a_killed_one(tmp_path):
 @pytest.mark.slow
 def test_a_prediction_goes_to_the_device_of_x_or_else_of_the_model():
     code = """
+        from jaxboost._model import dispatch
         first, second = jax.devices()
         for name in ("real", "gentle_bayes", "batch", "frame"):
             loaded = sample(name)
@@ -179,7 +182,7 @@ def test_a_prediction_goes_to_the_device_of_x_or_else_of_the_model():
         spread = jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))
         np.testing.assert_array_equal(model.predict(spread), model.predict(X))
         np.testing.assert_array_equal(model.staged_predict(spread), model.staged_predict(X))
-        assert model.scorer._others[second, False]._forest._parts[0].grove.roots.devices() == {second}
+        assert model._layouts[dispatch._packed, second, False]._packs[0].roots.devices() == {second}
     """
     run(code, JAX_NUM_CPU_DEVICES="2")
 
@@ -213,7 +216,7 @@ def test_a_prediction_has_ended_when_it_returns(name, method):
 def test_encoded_rows_and_pending_stages_do_not_share_x():
     model, X = sample("real"), shared(specimens.X)
     expected = model.decision_function(X)
-    encoded, stages = model.encode(X), model.scorer.stages(model.read(X))
+    encoded, stages = model.encode(X), host_stages(model, read_source(model, X))
     X[:] = 0
     np.testing.assert_array_equal(model.decision_function(encoded), expected)
     np.testing.assert_allclose(list(stages)[-1], expected, atol=1e-6)

@@ -55,16 +55,8 @@ class Nodes(PyTree):
 
     def goes_left(self, node: Array, x: Array) -> Array:
         """Whether a value `x` of the feature that `node` tests goes left."""
-        left, capacity = self._number_goes_left(node, x), 32 * self.categories.shape[-1]
-        if not capacity:
-            return left
-        known = (x >= 0) & (x < capacity) & (x == jnp.floor(x))
-        code = jnp.where(known, x, 0).astype(jnp.uint32)
-        listed = (self.categories[node, code // 32] >> (code % 32)) & 1 == 1
-        return jnp.where(self.categorical[node], jnp.where(known, listed, self.missing_left[node]), left)
-
-    def _number_goes_left(self, node: Array, x: Array) -> Array:
-        return (x <= self.threshold[node]) | (self.missing_left[node] & jnp.isnan(x))
+        left = (x <= self.threshold[node]) | (self.missing_left[node] & jnp.isnan(x))
+        return with_category_tests(self, node, x, left)
 
     def descend(self, node: Array, cells: Callable[[Array], Array]) -> Array:
         """Move each row one level down from its `node`, unless that is a leaf."""
@@ -98,3 +90,14 @@ class Nodes(PyTree):
             return jnp.where(left, if_left, if_right)
 
         return below(jnp.asarray(root, self.child.dtype), depth)
+
+
+def with_category_tests(nodes: Nodes, node: Array, x: Array, left: Array) -> Array:
+    """Whether `x` goes left at `node`: `left`, unless the node tests categories."""
+    capacity = 32 * nodes.categories.shape[-1]
+    if not capacity:
+        return left
+    known = (x >= 0) & (x < capacity) & (x == jnp.floor(x))
+    code = jnp.where(known, x, 0).astype(jnp.uint32)
+    listed = (nodes.categories[node, code // 32] >> (code % 32)) & 1 == 1
+    return jnp.where(nodes.categorical[node], jnp.where(known, listed, nodes.missing_left[node]), left)
