@@ -1,4 +1,4 @@
-"""Where feature values come from: a stored matrix, or a recipe that computes them on demand."""
+"""Where feature values come from: a stored matrix, or code that computes them on demand."""
 
 import functools
 import math
@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.compiled import jit
+from jaxboost._backend.sizes import round_up
+from jaxboost._core.names import pickled_as
 from jaxboost._core.pytree import PyTree, array_module, is_traced, static
 
 ALIGNMENT = 64
@@ -21,8 +23,36 @@ _MAX_PADDED_CELLS = 2**21
 class Source(PyTree):
     """A `[rows, features]` table that can be read in parts, so that it need never exist whole.
 
-    `columns` and `cells` must give the same bits for the same cell, or a row could be
-    trained on one side of a threshold and predicted on the other.
+    To write one, subclass this, declare its arrays as fields, and define `shape`, `identity`, `columns`
+    and `cells` in JAX. It can then stand for X in a fit or a prediction. `columns` and `cells` must give
+    the same bits for the same cell, or a row could be trained on one side of a threshold and predicted on
+    the other.
+
+    Example:
+        The differences between all pairs of columns, which let one stump compare two of them:
+
+        >>> from jaxboost.sources import Source
+        >>> class Differences(Source):
+        ...     values: jax.Array  # [rows, width]
+        ...     identity = "differences of pairs"
+        ...
+        ...     @property
+        ...     def shape(self):
+        ...         return len(self.values), self.values.shape[1] ** 2
+        ...
+        ...     def columns(self, features):
+        ...         first, second = jnp.divmod(features, self.values.shape[1])
+        ...         return (self.values[:, first] - self.values[:, second]).T
+        ...
+        ...     def cells(self, features):
+        ...         first, second = jnp.divmod(features, self.values.shape[1])
+        ...         rows = jnp.arange(len(self.values))
+        ...         return self.values[rows, first] - self.values[rows, second]
+        >>> X = jax.random.normal(jax.random.key(0), (64, 3))
+        >>> y = X[:, 0] > X[:, 2]
+        >>> model = jb.fit(Differences(X), y, rounds=1)
+        >>> bool((model.predict(Differences(X)) == y).all())
+        True
     """
 
     @property
@@ -60,6 +90,7 @@ class Table(Source):
         return "table"
 
 
+@pickled_as("Matrix")
 class Matrix(Table):
     """A `[rows, features]` array of any real type."""
 
@@ -83,6 +114,7 @@ class Matrix(Table):
         return np.asarray(self.values)
 
 
+@pickled_as("Transposed")
 class Transposed(Table):
     """A matrix stored column by column, for reading each column many times."""
 
@@ -100,6 +132,7 @@ class Transposed(Table):
         return jnp.take_along_axis(self.values, features[None], axis=0, mode="clip")[0].astype(float)
 
 
+@pickled_as("Borrowed")
 class Borrowed(Table):
     """A row-major NumPy matrix, used in place on the CPU.
 
@@ -132,6 +165,7 @@ class Borrowed(Table):
         )
 
 
+@pickled_as("Sparse")
 class Sparse(Table):
     """A matrix in compressed sparse column form. A cell that is not stored is zero."""
 
@@ -196,7 +230,7 @@ def _first_rows(source: Source, rows: int) -> Matrix:
 def rounded_rows(rows: int) -> int:
     """`rows` rounded up by at most an eighth or 31, so that data of similar size shares compiled code."""
     step = max(32, 1 << max(rows.bit_length() - 4, 0))
-    return -(-rows // step) * step
+    return round_up(rows, step)
 
 
 def pad_rows(array: Any, rows: int, mode: Literal["edge", "constant"] = "edge") -> Any:

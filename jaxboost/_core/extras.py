@@ -7,7 +7,7 @@ from types import ModuleType
 PIP_NAMES = {"sklearn": "scikit-learn", "PIL": "pillow", "skimage": "scikit-image"}
 
 
-def require(module: str, extra: str) -> ModuleType:
+def import_optional(module: str, extra: str) -> ModuleType:
     """Import `module`, which `extra` installs, or raise an `ImportError` that says how to get it."""
     top_level = module.partition(".")[0]
     package = PIP_NAMES.get(top_level, top_level)

@@ -1,21 +1,30 @@
 """Frozen dataclasses that JAX can trace through."""
 
 import dataclasses
-import functools
 from typing import Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxboost._core.names import CODECS, Fields, Record, fields_of
+
 
 def static(**options: Any) -> Any:
-    """Declare a field that is part of the compiled program, such as a size, and not a leaf."""
+    """Declare a field that is part of the compiled program, such as a size, and not a leaf.
+
+    Example:
+        >>> class Forest(jb.Learner):
+        ...     trees: int = jb.static(default=10)
+        ...     shrinkage: float = 0.5
+        >>> jax.tree.leaves(Forest())
+        [0.5]
+    """
     return dataclasses.field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
-class PyTree:
+class PyTree(Record):
     """Base class whose subclasses are frozen dataclasses, registered as pytrees.
 
     Every field is a leaf, to be mapped over or differentiated, unless declared with `static`.
@@ -29,19 +38,16 @@ class PyTree:
         """Return a copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        from jaxboost.storage import pickles
-
-        return pickles.reduce(self, protocol)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(without_caches(type(self), state))
+    def __getstate__(self) -> Fields:
+        # Unpickling a JAX array starts the back end, and rounds 64 bits to 32 unless x64 is on. So only
+        # the working values of a fit, such as its state and data, are pickled as they lie on the device.
+        is_working_value = type(self).__module__.startswith("jaxboost.") and type(self) not in CODECS
+        return fields_of(self) if is_working_value else jax.tree.map(_as_numpy, fields_of(self))
 
 
-def without_caches(cls: type, state: dict[str, Any]) -> dict[str, Any]:
-    """An instance's attributes, without the values of its cached properties."""
-    cached = functools.cached_property
-    return {name: value for name, value in state.items() if not isinstance(getattr(cls, name, None), cached)}
+def _as_numpy(leaf: Any) -> Any:
+    is_concrete = isinstance(leaf, jax.Array) and not is_traced(leaf)
+    return np.asarray(leaf) if is_concrete and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
 
 
 def _register(cls: Any) -> None:

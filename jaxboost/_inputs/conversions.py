@@ -3,24 +3,24 @@
 import collections
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from jaxboost._core.names import Record, saved_as
 from jaxboost._inputs.columns import Column
 from jaxboost._inputs.text import meaning, spelling
 
 MAX_CATEGORIES = 2**16 - 1
+NEARLY_DENORMAL = 1e-20
 
 _COMPARISONS: tuple[Callable[[Any], Any], ...] = (str, spelling, meaning)  # ever looser
-_SAMPLED_ROWS = 64
-_NEARLY_DENORMAL = 1e-20
 
 
+@saved_as("Categories")
 @dataclasses.dataclass(frozen=True)
-class Categories:
+class Categories(Record):
     """A category's code is its place in `levels`. One that is not there in any spelling counts as missing.
 
     Attributes:
@@ -86,8 +86,9 @@ class Categories:
         return codes[0] if codes else np.nan
 
 
+@saved_as("Shift")
 @dataclasses.dataclass(frozen=True)
-class Shift:
+class Shift(Record):
     """`(x - origin) * scale`, then, if there are `knots`, the interpolated rank among them."""
 
     origin: int | float
@@ -117,7 +118,7 @@ class Shift:
         # Of the columns that were float32 in training, only those with denormals are converted.
         landmarks = np.append(self._ranking[0], float(self.origin))
         with np.errstate(over="ignore"):
-            return abs(self.origin) > _NEARLY_DENORMAL or bool((landmarks.astype(dtype) != landmarks).any())
+            return abs(self.origin) > NEARLY_DENORMAL or bool((landmarks.astype(dtype) != landmarks).any())
 
     def forward(self, values: np.ndarray) -> np.ndarray:
         """Values in the column's own units, converted, as float64."""
@@ -141,71 +142,3 @@ class Shift:
             shifted = np.where(shifted >= len(knots), np.inf, inside)
         with np.errstate(over="ignore"):
             return shifted / self.scale + self.origin
-
-
-def range_might_flatten(low: np.ndarray, high: np.ndarray, rows: int, dtype: np.dtype) -> np.ndarray:
-    """`[features]`: a quick screen, from each column's range, for values that `dtype` may merge."""
-    size = np.maximum(np.abs(low.astype(float)), np.abs(high.astype(float)))
-    minute = (size > 0) & (size < _NEARLY_DENORMAL)
-    if low.dtype.kind == "f" and low.dtype.itemsize <= dtype.itemsize:  # only denormals can be lost
-        return minute
-    spacing = size * float(np.finfo(dtype).eps)
-    crowded = (low < high) & (high / 2 - low / 2 < spacing * 4 * min(rows, 2**18))
-    return minute | (spacing > 1) | (crowded & (low.dtype.kind == "f"))
-
-
-def sample_flattens(X: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """`[features]`: whether `dtype` merges any of a few rows. One outlier can hide that from the range."""
-    if X.dtype.kind != "f" or X.dtype.itemsize <= dtype.itemsize:
-        return np.zeros(X.shape[1], bool)
-    sample = np.sort(X[:: -(-len(X) // _SAMPLED_ROWS)].T)
-    with np.errstate(over="ignore"):
-        rounded = sample.astype(dtype)
-    return ((rounded[:, 1:] == rounded[:, :-1]) & (sample[:, 1:] != sample[:, :-1])).any(1)
-
-
-def keep_distinctions(values: np.ndarray, dtype: np.dtype) -> Shift | None:
-    """The simplest conversion that lets `dtype` tell a column's values apart, or None if it can already.
-
-    Whole numbers, such as timestamps and identifiers, must all stay apart. Measurements may lose
-    a few neighbours to rounding, as any long column does.
-    """
-    distinct, info = np.unique(values), np.finfo(dtype)
-    if not len(distinct):
-        return None
-
-    def lost(converted: np.ndarray) -> float:
-        if float(np.abs(converted).max()) > float(info.max):
-            return 1.0
-        rounded = np.where(np.abs(converted) < float(info.tiny), 0, converted).astype(dtype)
-        return float((rounded[1:] == rounded[:-1]).sum()) / max(len(distinct) - 1, 1)
-
-    # Every very large float is a whole number, but none of them counts anything.
-    sizes = np.abs(distinct.astype(float))
-    whole = distinct.dtype.kind != "f" or bool(sizes.max() <= 2**64 and (sizes == np.round(sizes)).all())
-    allowed, before = 0 if whole else 0.1, lost(distinct.astype(float))
-    underflows = sizes.max() < _NEARLY_DENORMAL and ((sizes > 0) & (sizes < 4 * float(info.tiny))).any()
-    if underflows or sizes.max() > float(info.max):
-        # With no origin, values round as they would at an ordinary scale, and give the same trees.
-        scaling = Shift(0, _inverse_power_of_two(sizes.max()))
-        if lost(scaling.forward(distinct)) <= allowed:
-            return scaling
-    if before <= allowed:
-        return None
-    origin = distinct[len(distinct) // 2].item()
-    origin = int(origin) if whole and abs(origin) < 2**63 else origin
-    reach = float(np.abs(Shift(origin, 0.25).forward(distinct)).max())
-    scale = 1.0 if 1e-9 < reach < 1e18 else _inverse_power_of_two(reach)
-    shifted = Shift(origin, scale).forward(distinct)
-    if lost(shifted) <= (0 if whole else before / 10):
-        return Shift(origin, scale)
-    if not whole and before < 0.5:
-        return None
-    if distinct.dtype.kind == "f":  # already exact in float64, which an origin could spoil
-        return Shift(0, 1.0, tuple(distinct.astype(float).tolist()))
-    return Shift(origin, scale, tuple(np.unique(shifted).tolist()))
-
-
-def _inverse_power_of_two(size: float) -> float:
-    """The power of two that scales `size` to just under 1."""
-    return math.ldexp(1, min(-math.frexp(size)[1], 1000))

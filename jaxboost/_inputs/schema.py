@@ -10,24 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost._backend.compiled import eagerly
+from jaxboost._core.categories import is_category_code
+from jaxboost._core.names import Record, pickled_as, saved_as
 from jaxboost._core.pytree import PyTree, is_traced, static
-from jaxboost._inputs.columns import DATES, ZONED_DATES, Column, column_name, is_frame, is_sparse, read_column
-from jaxboost._inputs.conversions import (
-    Categories,
-    Shift,
-    keep_distinctions,
-    range_might_flatten,
-    sample_flattens,
-)
+from jaxboost._inputs.columns import DATES, ZONED_DATES, Column, is_frame, is_sparse, read_column
+from jaxboost._inputs.conversions import Categories, Shift
 from jaxboost._inputs.names import Names, check_names, column_labels, frame_names, positions, require_unique
+from jaxboost._inputs.precision import on_host_if_inexact, screen, shift_for
 from jaxboost._inputs.tables import (
     as_table,
     clipped,
-    column_ranges,
-    exceeds,
-    holds_infinity,
     holds_numbers,
-    present_range,
+    needs_clipping,
+    require_finite,
     unwrapped,
 )
 from jaxboost._inputs.text import require_categories
@@ -39,8 +34,9 @@ TRACED_CATEGORIES = 256
 _MAX_PLAIN_CODE = 1024
 
 
+@saved_as("Schema")
 @dataclasses.dataclass(frozen=True)
-class Schema:
+class Schema(Record):
     """The columns that a model was trained on."""
 
     width: int
@@ -74,7 +70,7 @@ class Schema:
             self._refuse_conversions()
             return Matrix(clipped(X) if jnp.issubdtype(X.dtype, jnp.floating) else X)  # jit made 1e300 inf
         X = X if self.conversions or self.times else unwrapped(X)  # these must see their columns' own types
-        return _convert(X, self, names, holds_numbers(X) and _needs_clipping(X, names))
+        return _convert(X, self, names, holds_numbers(X) and needs_clipping(X, names))
 
     def check_same(self, X: "Converted") -> None:
         """Raise unless `X` was encoded as this schema would."""
@@ -139,6 +135,7 @@ class Converted:
         return self.source.shape
 
 
+@pickled_as("Encoded")
 class Encoded(Converted, PyTree):
     """Converted features with no index, as `Model.encode` gives them."""
 
@@ -173,8 +170,8 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Converted:
     counts: dict[int, int] = {}
     conversions: dict[int, Categories | Shift] = {}
     times: dict[int, str] = {}
-    table = _on_host_if_inexact(X)
-    suspects, beyond = _screen(table, names)
+    table = on_host_if_inexact(X)
+    suspects, beyond = screen(table, names)
     for j in sorted({*declared, *suspects}):
         column = read_column(table, j, names)
         if column.time_kind:
@@ -184,10 +181,10 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Converted:
         elif j in declared or column.is_category or (is_frame(X) and not column.is_numeric):
             if j not in declared and not column.is_category:
                 require_categories(column)
-            _refuse_infinite(column.values, column.name)
+            require_finite(column.values, [column.name])
             conversions[j] = levels = Categories.of(column)
             counts[j] = len(levels.levels)
-        elif shift := keep_distinctions(_finite_numbers(column), jnp.result_type(float)):
+        elif shift := shift_for(_finite_numbers(column), jnp.result_type(float)):
             conversions[j] = shift
     # Rounded up, so that folds that lack a rare category can share compiled code.
     categories = max(counts.values()) | 7 if counts else 0
@@ -204,62 +201,15 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Converted:
     return Encoded(_convert(X, schema, names, beyond), schema)
 
 
-def _on_host_if_inexact(X: Any) -> Any:
-    """A JAX array of whole numbers that the working precision may merge as a NumPy array; else `X`."""
-    if not isinstance(X, jax.Array) or X.dtype.kind not in "iu":
-        return X
-    exact = 2 / float(np.finfo(jnp.result_type(float)).eps) - 1
-    if not exceeds(X, -exact, exact):
-        return X
-    if not X.is_fully_addressable:
-        raise ValueError(
-            "X lies on several hosts, and holds whole numbers too large for its floating type to keep apart. "
-            "Subtract an origin from them, or convert X to floats."
-        )
-    return np.asarray(X)
-
-
-def _screen(X: Any, names: Names) -> tuple[Iterable[int], bool]:
-    """The columns that might need a conversion, and `_needs_clipping`, from one look at the values."""
-    if not holds_numbers(X):
-        return range(X.shape[1]), False
-    if isinstance(X, jax.Array) or X.dtype.itemsize <= 2:
-        return (), _needs_clipping(X, names)
-    dtype, (low, high) = jnp.result_type(float), column_ranges(X)
-    beyond = _needs_clipping(np.stack([low, high]), names)
-    suspect = range_might_flatten(low, high, X.shape[0], dtype)
-    return np.flatnonzero(suspect if is_sparse(X) else suspect | sample_flattens(X, dtype)).tolist(), beyond
-
-
 def _holds_plain_codes(column: Column) -> bool:
     """Whether the values can serve as their own codes, so that the model can take traced X."""
-    if column.is_category or not column.is_numeric:
-        return False
-    values = column.values.astype(float)
-    return bool(((values >= 0) & (values < _MAX_PLAIN_CODE) & (values == np.floor(values))).all())
-
-
-def _refuse_infinite(values: np.ndarray, name: str) -> None:
-    if holds_infinity(values):
-        raise ValueError(
-            f"Column {name} of X holds an infinite value (inf). Use a finite one, or NaN for missing."
-        )
-
-
-def _needs_clipping(X: Any, names: Names) -> bool:
-    """Whether a numeric array or sparse matrix is beyond the working precision. Raises if it is infinite."""
-    if X.dtype.kind in "biu" or not exceeds(X, *present_range(jnp.result_type(float))):
-        return False
-    if holds_infinity(X):
-        extremes = np.stack(column_ranges(X if is_sparse(X) else np.asarray(X))).astype(float)
-        j = int(np.isinf(extremes).any(0).argmax())
-        _refuse_infinite(extremes[:, j], column_name(j, names))
-    return True
+    plain = column.is_numeric and not column.is_category
+    return plain and bool(is_category_code(column.values.astype(float), _MAX_PLAIN_CODE).all())
 
 
 def _finite_numbers(column: Column) -> np.ndarray:
     numbers = column.numbers()
-    _refuse_infinite(numbers, column.name)
+    require_finite(numbers, [column.name])
     return numbers
 
 

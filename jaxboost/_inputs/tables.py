@@ -3,6 +3,7 @@
 import functools
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost._backend.compiled import eagerly, jit
-from jaxboost._inputs.columns import is_frame, is_pandas, is_sparse, is_wide_integer
+from jaxboost._inputs.columns import column_name, is_frame, is_pandas, is_sparse, is_wide_integer
+from jaxboost._inputs.names import Names
 from jaxboost.sources import Source
 
 _MAX_DENSIFIED_CELLS = 2**18
@@ -18,7 +20,7 @@ _EXACT_IN_FLOAT64 = 2.0**53
 
 
 def as_table(X: Any) -> Any:
-    """`X` as a checked 2-D table. An ordinary array is not copied."""
+    """`X` as a checked 2-D table. An ordinary array is not copied. A new type of input gets its case here."""
     if isinstance(X, Source) or is_frame(X):
         return X
     if hasattr(X, "collect"):
@@ -119,12 +121,25 @@ def _exceeds_on_device(values: jax.Array, low: float, high: float) -> jax.Array:
     return ((values < low) | (values > high)).any()
 
 
-def holds_infinity(X: Any) -> bool:
-    """Whether an array or sparse matrix holds an infinite value."""
+def require_finite(X: Any, names: Sequence[str]) -> None:
+    """Raise if a column, or a dense or sparse matrix, holds an infinite value, and name the column."""
     if not jnp.issubdtype(X.dtype, jnp.floating):
-        return False
+        return
     largest = float(jnp.finfo(X.dtype).max)
-    return exceeds(X, -largest, largest)
+    if exceeds(X, -largest, largest):
+        extremes = np.stack(column_ranges(X if is_sparse(X) else np.asarray(X))).astype(float)
+        name = names[np.isinf(extremes).any(0).argmax()]
+        raise ValueError(
+            f"Column {name} of X holds an infinite value (inf). Use a finite one, or NaN for missing."
+        )
+
+
+def needs_clipping(X: Any, names: Names) -> bool:
+    """Whether a numeric array or sparse matrix is beyond the working precision. Raises if it is infinite."""
+    if X.dtype.kind in "biu" or not exceeds(X, *present_range(jnp.result_type(float))):
+        return False
+    require_finite(X, [column_name(j, names) for j in range(X.shape[1])])
+    return True
 
 
 @functools.cache

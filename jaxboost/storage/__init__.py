@@ -3,8 +3,15 @@
 import os
 from typing import Any
 
-from jaxboost._core.status import require
-from jaxboost.storage import container, pickles, registry, values
+from jaxboost._core.names import new_instance
+from jaxboost._format import files
+from jaxboost._model import saving  # noqa: F401, for it registers Model
+from jaxboost.storage import _old_pickles
+
+__all__ = ["load", "load_pickle", "load_with_note", "save"]
+
+# The one name of this library that a pickle holds, so it must stay importable from here.
+new_instance.__module__ = __name__
 
 
 def save(obj: Any, path: str | os.PathLike[str], *, note: str | None = None) -> None:
@@ -19,14 +26,18 @@ def save(obj: Any, path: str | os.PathLike[str], *, note: str | None = None) -> 
 
     Raises:
         ValueError: `obj` holds something that cannot be saved, such as a learner of your own.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "model.jaxboost")
+        ...     jb.save(jb.fit(X, y, rounds=20), path)
+        ...     path.read_bytes()[:8]
+        b'JAXBOOST'
     """
-    require(
-        registry.is_whole(obj),
-        f"save(obj, path) takes a model, a fitted jaxboost estimator or a cascade; got {type(obj).__name__}.",
-    )
-    require(note is None or isinstance(note, str), f"note must be text; got {type(note).__name__}.")
-    content, arrays = values.encode(obj)
-    container.write(path, {"note": note, "content": content}, arrays)
+    files.save(obj, path, note)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -36,45 +47,54 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Raises:
         ValueError: the file is truncated, damaged, of another kind, or from a newer release.
+
+    Example:
+        >>> import tempfile
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=20)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jb.save(model, f"{folder}/model.jaxboost")
+        ...     loaded = jb.load(f"{folder}/model.jaxboost")
+        >>> np.array_equal(loaded.decision_function(X), model.decision_function(X))
+        True
     """
     return load_with_note(path)[0]
 
 
 def load_with_note(path: str | os.PathLike[str]) -> tuple[Any, str | None]:
-    """`load(path)`, and the note that was saved with it."""
-    path = os.fspath(path)
-    try:
-        header, arrays = container.read(path)
-        obj, note = values.decode(header["content"], arrays), header["note"]
-        require(registry.is_whole(obj), "It holds no model, estimator or cascade.")
-        require(note is None or isinstance(note, str), "Its note is not text.")
-    except ValueError as error:
-        raise ValueError(f"Cannot load {path}. {error}") from error
-    except (ArithmeticError, AttributeError, LookupError, TypeError) as error:  # a value of the wrong type
-        raise ValueError(f"Cannot load {path}. Its header is inconsistent: {error!r:.200}") from error
-    return obj, note
+    """`load(path)`, and the note that was saved with it.
+
+    Example:
+        >>> import tempfile
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jb.save(jb.fit(X, y, rounds=20), f"{folder}/model.jaxboost", note="March extract")
+        ...     model, note = jb.storage.load_with_note(f"{folder}/model.jaxboost")
+        >>> model.rounds, note
+        (20, 'March extract')
+    """
+    return files.load_with_note(path)
 
 
 def load_pickle(path: str | os.PathLike[str]) -> Any:
-    """`pickle.load` for a file from release 0.1.0, whose pickles name modules and hold JAX arrays.
+    """Read a file from `pickle.dump` or `joblib.dump`, also one of release 0.1.0.
 
-    The built-in classes are found wherever they are now, and JAX is not started. Like any pickle, the
-    file can run code, so open only one that you trust.
+    That release's pickles name modules that no longer exist, so `pickle.load` cannot open them. Here the
+    built-in classes are found wherever they are now, and JAX is not started. Like any pickle, the file
+    can run code, so open only one that you trust.
 
     Raises:
-        ValueError: it holds a model that was fitted in 64 bits, and x64 is off.
+        ValueError: it is from release 0.1.0 and holds a model that was fitted in 64 bits, and x64 is off.
+
+    Example:
+        >>> import pathlib, pickle, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "learner.pickle")
+        ...     _ = path.write_bytes(pickle.dumps(jb.Tree(depth=3)))
+        ...     jb.storage.load_pickle(path).depth
+        3
     """
     with open(path, "rb") as file:
-        return pickles.Unpickler(file).load()
-
-
-def new_instance(name: str) -> Any:
-    """An empty instance of a built-in class. Pickles refer to this function, so it must never move."""
-    return object.__new__(registry.class_named(name))
-
-
-def require_storable(*settings: Any) -> None:
-    """Raise the `ValueError` that saving a model with these rules, learners or samplers would."""
-    for setting in settings:
-        if setting is not None:
-            registry.name_of(setting)
+        return _old_pickles.load(file)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from saved import specimens
-from saved.samples import sample
+from saved.specimens import sample
 
 from jaxboost._backend import compiled
 from jaxboost._backend.threads import in_threads
@@ -41,7 +41,7 @@ def refuses(work):
     except RuntimeError as error:
         return "forked" in str(error)
 """
-IMPORTS = "import jaxboost as jb\nfrom saved import samples\nfrom saved.specimens import X, sample, two\n"
+IMPORTS = "import jaxboost as jb\nfrom saved import specimens\nfrom saved.specimens import X, sample, two\n"
 
 
 def run(code, *arguments, imports=IMPORTS, **environment):

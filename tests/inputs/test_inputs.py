@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from saved import specimens
-from saved.samples import sample
+from saved.specimens import sample
 from scipy import sparse
 
 import jaxboost as jb
@@ -596,7 +596,7 @@ def test_a_far_value_beside_a_converted_column_is_not_infinite():
 @pytest.mark.parametrize(
     ("column", "dtype"), [(1.7e9 + STEPS, "float32"), (STEPS * 1e-300, "float32"), (2**62 + STEPS, "float64")]
 )
-def test_input_that_is_already_flattened_is_refused(train, column, dtype):
+def test_input_that_has_already_lost_precision_is_refused(train, column, dtype):
     with pytest.raises(ValueError, match=f"Column 0 of X comes as {dtype}"):
         train(array_with(column), IS_LATE).predict(array_with(column).astype(dtype))
 

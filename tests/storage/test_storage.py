@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from saved import mutate, specimens
-from saved.samples import sample
+from saved.specimens import sample
 
 import jaxboost as jb
 from jaxboost import storage

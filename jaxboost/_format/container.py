@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxboost._core.status import require
-from jaxboost.storage.atomic import write_atomically
+from jaxboost._format.atomic import write_atomically
 
 VERSION = 2
 MAGIC = b"JAXBOOST"

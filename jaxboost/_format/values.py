@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxboost._core.names import CODECS, NAMES, class_named, unknown_class
 from jaxboost._core.status import require
-from jaxboost.storage import registry
 
 MAX_NESTING = 32
 
@@ -61,7 +61,7 @@ def encode(root: Any) -> tuple[Any, list[np.ndarray]]:
         for kind, (cls, as_text, _) in _TEXTUAL.items():
             if type(value) is cls:
                 return {kind: as_text(value)}
-        name, fields = registry.take_apart(value)
+        name, fields = name_of(value), CODECS[type(value)].take_apart(value)
         return {"instance": {"class": name, "fields": dict(zip(fields, each(fields.values()), strict=True))}}
 
     return visit(root, 0), arrays
@@ -97,13 +97,31 @@ def decode(root: Any, arrays: list[np.ndarray]) -> Any:
             case {"array": int(number)}:
                 return take(number)
             case {"instance": {"class": str(name), "fields": dict(fields)}}:
-                return registry.build(name, dict(zip(fields, each(fields.values()), strict=True)))
+                if (cls := class_named(name)) is None or cls not in CODECS:
+                    raise unknown_class(name)
+                return CODECS[cls].build(cls, dict(zip(fields, each(fields.values()), strict=True)))
         for kind, (_, _, from_text) in _TEXTUAL.items():
             if isinstance(value.get(kind), str):
                 return from_text(value[kind])
         raise ValueError(f"It holds a value of an unknown kind, {list(value)!r:.60}.")
 
     return visit(root, 0)
+
+
+def name_of(value: Any) -> str:
+    """The name in a file of the class of `value`, or `ValueError` if a file cannot hold it."""
+    cls = type(value)
+    require(
+        cls in CODECS,
+        f"{cls.__name__} (from {cls.__module__}) cannot be saved: a file holds no code, so it can name "
+        "only the built-in rules, learners and samplers, and plain values. Use pickle for your own classes.",
+    )
+    return NAMES[cls]
+
+
+def is_tuple_of(values: Any, *kinds: Any) -> bool:
+    """Whether a decoded value is a tuple whose items are all of these types."""
+    return isinstance(values, tuple) and all(isinstance(value, kinds) for value in values)
 
 
 def _require_shallow(depth: int) -> None:
