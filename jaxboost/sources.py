@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from jaxboost._backend.compiled import jit
 from jaxboost._backend.sizes import round_up
-from jaxboost._core.names import pickled_as
 from jaxboost._core.pytree import PyTree, array_module, is_traced, static
 
 ALIGNMENT = 64
@@ -85,21 +84,17 @@ class Source(PyTree):
 class Table(Source):
     """Stored numbers. However they are laid out, a column is known by its position."""
 
-    @property
-    def identity(self) -> str:
-        return "table"
+    identity = "table"
 
 
-@pickled_as("Matrix")
-class Matrix(Table):
+class Matrix(Table, pickled_as="Matrix"):
     """A `[rows, features]` array of any real type."""
 
     values: Any
 
     @property
     def shape(self) -> tuple[int, int]:
-        rows, features = self.values.shape
-        return rows, features
+        return self.values.shape
 
     def columns(self, features: Array) -> Array:
         return jnp.take(self.values, features, axis=1, mode="clip").T.astype(float)
@@ -114,8 +109,7 @@ class Matrix(Table):
         return np.asarray(self.values)
 
 
-@pickled_as("Transposed")
-class Transposed(Table):
+class Transposed(Table, pickled_as="Transposed"):
     """A matrix stored column by column, for reading each column many times."""
 
     values: Array  # [features, rows]
@@ -132,8 +126,7 @@ class Transposed(Table):
         return jnp.take_along_axis(self.values, features[None], axis=0, mode="clip")[0].astype(float)
 
 
-@pickled_as("Borrowed")
-class Borrowed(Table):
+class Borrowed(Table, pickled_as="Borrowed"):
     """A row-major NumPy matrix, used in place on the CPU.
 
     NumPy does not align large arrays as JAX needs, so the few cells before the first aligned
@@ -159,14 +152,12 @@ class Borrowed(Table):
 
     def cells(self, features: Array) -> Array:
         place = jnp.arange(self.shape[0]) * self.width + features
-        in_head, in_tail = self.head.at[place], self.tail.at[jnp.maximum(place - len(self.head), 0)]
-        return jnp.where(place < len(self.head), in_head.get(mode="clip"), in_tail.get(mode="clip")).astype(
-            float
-        )
+        in_head = self.head.at[place].get(mode="clip")
+        in_tail = self.tail.at[jnp.maximum(place - len(self.head), 0)].get(mode="clip")
+        return jnp.where(place < len(self.head), in_head, in_tail).astype(float)
 
 
-@pickled_as("Sparse")
-class Sparse(Table):
+class Sparse(Table, pickled_as="Sparse"):
     """A matrix in compressed sparse column form. A cell that is not stored is zero."""
 
     values: Any  # [stored + longest]: padded, so that a slice of `longest` fits after any start
@@ -204,9 +195,8 @@ class Sparse(Table):
             return jnp.where((probe < end) & (self.row_numbers[probe] <= rows), probe, place)
 
         place = lax.fori_loop(0, self.longest.bit_length() - 1, halve, self.starts[features])
-        return jnp.where(
-            (place < end) & (self.row_numbers[place] == rows), self.values[place].astype(float), 0
-        )
+        is_stored = (place < end) & (self.row_numbers[place] == rows)
+        return jnp.where(is_stored, self.values[place].astype(float), 0)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

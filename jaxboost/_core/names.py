@@ -9,11 +9,10 @@ import dataclasses
 import enum
 import importlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from jaxboost._core.extras import import_optional
 
-C = TypeVar("C", bound=type)
 Fields = dict[str, Any]
 
 ON_DEMAND = {
@@ -29,17 +28,6 @@ ON_DEMAND = {
 def fields_of(value: Any) -> Fields:
     """The fields of a dataclass, without the values of its cached properties."""
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-
-
-class Record:
-    """A base for dataclasses whose pickles and copies hold only their fields."""
-
-    def __getstate__(self) -> Fields:
-        return fields_of(self)
-
-    def __setstate__(self, state: Fields) -> None:
-        # A pickle from release 0.1.0 also holds what the instance had cached.
-        vars(self).update({name: state[name] for name in state.keys() & self.__dataclass_fields__})  # type: ignore[attr-defined]
 
 
 class Codec(NamedTuple):
@@ -61,49 +49,54 @@ NAMES: dict[type, str] = {}
 CODECS: dict[type, Codec] = {}  # by exact class, since a subclass would come back as its parent
 
 
-def register(name: str, cls: C, codec: Codec | None, *, is_foreign: bool = False) -> C:
+def register(name: str, cls: type, codec: Codec | None = None, *, is_foreign: bool = False) -> None:
     """Name a class. Without a codec only pickles can hold it. A foreign class keeps its own pickling."""
     CLASSES[name], NAMES[cls] = cls, name
     if codec is not None:
         CODECS[cls] = codec
     if not is_foreign:
         copyreg.pickle(cls, _reduce)
-    return cls
 
 
-def saved_as(name: str) -> Callable[[C], C]:
-    """A decorator that names a dataclass for files and pickles."""
-    return lambda cls: register(name, cls, Codec())
+class Record:
+    """A base for dataclasses whose pickles and copies hold only their fields.
+
+    `class Tree(Learner, saved_as="Tree")` names a subclass for files and pickles, and `pickled_as=` for
+    pickles only. The name is not inherited.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, saved_as: str = "", pickled_as: str = "") -> None:
+        if saved_as or pickled_as:
+            register(saved_as or pickled_as, cls, Codec() if saved_as else None)
+
+    def __getstate__(self) -> Fields:
+        return fields_of(self)
+
+    def __setstate__(self, state: Fields) -> None:
+        # A pickle from release 0.1.0 also holds what the instance had cached.
+        vars(self).update({name: state[name] for name in state.keys() & self.__dataclass_fields__})
 
 
-def pickled_as(name: str) -> Callable[[C], C]:
-    """A decorator that names a class for pickles only."""
-    return lambda cls: register(name, cls, None)
-
-
-def class_named(name: str) -> type | None:
-    """The class that files and pickles call `name`, if there is one."""
+def class_named(name: str) -> Any:
+    """The class that files and pickles call `name`, or `ValueError`."""
     if package := ON_DEMAND.get(name):
         if package == "sklearn":
             import_optional("sklearn", "sklearn")
         importlib.import_module(f"jaxboost.{package}")
-    return CLASSES.get(name)
-
-
-def unknown_class(name: str) -> ValueError:
-    return ValueError(f"It names the unknown class {name!r:.60}. It may be from a newer release.")
+    if name not in CLASSES:
+        raise ValueError(f"It names the unknown class {name!r:.60}. It may be from a newer release.")
+    return CLASSES[name]
 
 
 def new_instance(name: str, *arguments: Any) -> Any:
     """An instance of a named class, for a pickle to fill in."""
-    cls: Any = class_named(name)
-    if cls is None:
-        raise unknown_class(name)
+    cls = class_named(name)
     return cls.__new__(cls, *arguments)
 
 
 def _reduce(value: Any) -> tuple[Any, ...]:
-    name = NAMES[type(value)]
     if isinstance(value, enum.Enum):
-        return new_instance, (name, value.value)
-    return new_instance, (name,), value.__getstate__()
+        return new_instance, (NAMES[type(value)], value.value)
+    return new_instance, (NAMES[type(value)],), value.__getstate__()

@@ -30,7 +30,8 @@ class PyTree(Record):
     Every field is a leaf, to be mapped over or differentiated, unless declared with `static`.
     """
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **names: str) -> None:
+        super().__init_subclass__(**names)
         dataclasses.dataclass(frozen=True)(cls)
         _register(cls)
 

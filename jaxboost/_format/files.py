@@ -1,4 +1,4 @@
-"""Writing a model, estimator or cascade to a file, and reading it back. `jaxboost.storage` has the manual."""
+"""Writing a model, estimator or cascade to a file, and reading it back."""
 
 import os
 from typing import Any
@@ -8,8 +8,29 @@ from jaxboost._core.status import require
 from jaxboost._format import container, values
 
 
-def save(obj: Any, path: str | os.PathLike[str], note: str | None = None) -> None:
-    """Write `obj` and a note to `path`, atomically."""
+def save(obj: Any, path: str | os.PathLike[str], *, note: str | None = None) -> None:
+    """Write a model, a batch of models, a fitted estimator or a cascade to one file.
+
+    The file is replaced atomically, so a failed save leaves an earlier one as it was.
+
+    Args:
+        obj: what to save.
+        path: the file, under exactly this name.
+        note: any text to keep with it; see `load_with_note`.
+
+    Raises:
+        ValueError: `obj` holds something that cannot be saved, such as a learner of your own.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "model.jaxboost")
+        ...     jb.save(jb.fit(X, y, rounds=20), path)
+        ...     path.read_bytes()[:8]
+        b'JAXBOOST'
+    """
     require(
         _is_root(obj),
         f"save(obj, path) takes a model, a fitted jaxboost estimator or a cascade; got {type(obj).__name__}.",
@@ -19,8 +40,41 @@ def save(obj: Any, path: str | os.PathLike[str], note: str | None = None) -> Non
     container.write(path, {"note": note, "content": content}, arrays)
 
 
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote, in this or any earlier release. Nothing in the file is run.
+
+    The arrays are NumPy's. JAX is not started, so the process can fork afterwards.
+
+    Raises:
+        ValueError: the file is truncated, damaged, of another kind, or from a newer release.
+
+    Example:
+        >>> import tempfile
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=20)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jb.save(model, f"{folder}/model.jaxboost")
+        ...     loaded = jb.load(f"{folder}/model.jaxboost")
+        >>> np.array_equal(loaded.decision_function(X), model.decision_function(X))
+        True
+    """
+    return load_with_note(path)[0]
+
+
 def load_with_note(path: str | os.PathLike[str]) -> tuple[Any, str | None]:
-    """The checked content of a file, and its note."""
+    """`load(path)`, and the note that was saved with it.
+
+    Example:
+        >>> import tempfile
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jb.save(jb.fit(X, y, rounds=20), f"{folder}/model.jaxboost", note="March extract")
+        ...     model, note = jb.storage.load_with_note(f"{folder}/model.jaxboost")
+        >>> model.rounds, note
+        (20, 'March extract')
+    """
     path = os.fspath(path)
     try:
         header, arrays = container.read(path)

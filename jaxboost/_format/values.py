@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost._core.names import CODECS, NAMES, class_named, unknown_class
+from jaxboost._core.names import CODECS, NAMES, class_named
 from jaxboost._core.status import require
 
 MAX_NESTING = 32
@@ -97,8 +97,8 @@ def decode(root: Any, arrays: list[np.ndarray]) -> Any:
             case {"array": int(number)}:
                 return take(number)
             case {"instance": {"class": str(name), "fields": dict(fields)}}:
-                if (cls := class_named(name)) is None or cls not in CODECS:
-                    raise unknown_class(name)
+                cls = class_named(name)
+                require(cls in CODECS, f"It names the class {name}, which only a pickle can hold.")
                 return CODECS[cls].build(cls, dict(zip(fields, each(fields.values()), strict=True)))
         for kind, (_, _, from_text) in _TEXTUAL.items():
             if isinstance(value.get(kind), str):

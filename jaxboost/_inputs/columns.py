@@ -33,21 +33,29 @@ class Column:
         return self.time_kind or ("numbers" if self.is_numeric else "text")
 
     def numbers(self) -> np.ndarray:
-        """The present values as numbers. Text is parsed, as NumPy would."""
-        if self.is_numeric:
-            return self.values
+        """The present values as numbers, which must be finite. Text is parsed, as NumPy would."""
         try:
-            return self.values.astype(np.float64)
+            numbers = self.values if self.is_numeric else self.values.astype(np.float64)
         except ValueError as error:
             raise ValueError(
                 f"Column {self.name} of X is not numeric ({error}). Convert it, or declare it categorical."
             ) from None
+        require_finite(numbers, self.name)
+        return numbers
 
     def fill(self, present: np.ndarray) -> np.ndarray:
         """A whole float64 column with `present` in the rows that are not missing, and NaN in the rest."""
         whole = np.full(len(self.missing), np.nan)
         whole[~self.missing] = present
         return whole
+
+
+def require_finite(values: np.ndarray, name: str) -> None:
+    """Raise if the values of a column are floats and one is infinite."""
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        raise ValueError(
+            f"Column {name} of X holds an infinite value (inf). Use a finite one, or NaN for missing."
+        )
 
 
 def is_frame(X: Any) -> bool:
@@ -92,9 +100,8 @@ def read_column(X: Any, j: int, names: tuple[str, ...] | None) -> Column:
         missing, present = series.is_null().to_numpy(), series.drop_nulls()
         zoned = getattr(series.dtype, "time_zone", None) is not None
         values = np.array(present.to_list(), object) if is_wide_integer(series.dtype) else present.to_numpy()
-    name = repr(series.name)
     is_category = str(series.dtype).lower().startswith(("categor", "enum", "dictionary"))
-    return _column(name, values, missing, is_category, zoned)
+    return _column(repr(series.name), values, missing, is_category, zoned)
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost._core.names import Record, saved_as
+from jaxboost._core.names import Record
 from jaxboost._inputs.columns import Column
 from jaxboost._inputs.text import meaning, spelling
 
@@ -18,9 +18,8 @@ NEARLY_DENORMAL = 1e-20
 _COMPARISONS: tuple[Callable[[Any], Any], ...] = (str, spelling, meaning)  # ever looser
 
 
-@saved_as("Categories")
 @dataclasses.dataclass(frozen=True)
-class Categories(Record):
+class Categories(Record, saved_as="Categories"):
     """A category's code is its place in `levels`. One that is not there in any spelling counts as missing.
 
     Attributes:
@@ -86,9 +85,8 @@ class Categories(Record):
         return codes[0] if codes else np.nan
 
 
-@saved_as("Shift")
 @dataclasses.dataclass(frozen=True)
-class Shift(Record):
+class Shift(Record, saved_as="Shift"):
     """`(x - origin) * scale`, then, if there are `knots`, the interpolated rank among them."""
 
     origin: int | float

@@ -14,11 +14,12 @@ from jaxboost._inputs.columns import is_missing
 
 MAX_CLASSES = 4096
 
+_ANY_LABELS = "jaxboost.sklearn.AdaBoostClassifier takes labels of any type."
+
 
 def read_y(y: Any, rows: int, regression: bool) -> Any:
     """`y` as a checked `[rows]` array, or `[rows, labels]` for multi-label data."""
-    if y is None:
-        raise ValueError("y is None, but a label is needed for each row.")
+    require(y is not None, "y is None, but a label is needed for each row.")
     y = y.toarray() if hasattr(y, "toarray") else y
     y = y if is_traced(y) else np.asarray(y)
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
@@ -29,9 +30,7 @@ def read_y(y: Any, rows: int, regression: bool) -> Any:
     require(~is_missing(y), "y holds NaN or a missing value. Drop those rows, or label them.")
     y = np.array(y.tolist()) if y.dtype == object else y
     if y.dtype.kind not in "biuf":
-        cure = (
-            "Convert them." if regression else "jaxboost.sklearn.AdaBoostClassifier takes labels of any type."
-        )
+        cure = "Convert them." if regression else _ANY_LABELS
         raise ValueError(f"y must hold numbers or booleans; got {y.dtype}. {cure}")
     require(
         np.abs(y.astype(float)) <= np.finfo(jnp.result_type(float)).max / 4,

@@ -47,11 +47,8 @@ def positions(chosen: Iterable[Any] | str | int | None, width: int, names: Names
     def position(column: Any) -> int:
         if isinstance(column, str) and names is not None and column in names:
             return names.index(column)
-        if (
-            hasattr(column, "__index__")
-            and not isinstance(column, bool | np.bool_)
-            and -width <= column < width
-        ):
+        is_number = hasattr(column, "__index__") and not isinstance(column, bool | np.bool_)
+        if is_number and -width <= column < width:
             return int(column) % width
         raise ValueError(f"The categorical column {column!r} is none of the {width} columns of X.")
 
@@ -79,7 +76,6 @@ def _describe_mismatch(expected: tuple[str, ...], given: tuple[str, ...]) -> str
     message = listing("Feature names unseen at fit time:", sorted(set(given) - set(expected)))
     message += listing("Feature names seen at fit time, yet now missing:", sorted(set(expected) - set(given)))
     moved = [f"{now} is where {then} was" for then, now in zip(expected, given, strict=False) if then != now]
-    order = listing(
-        "Feature names must be in the same order as they were in fit.", moved or ["a name is repeated"]
-    )
-    return "The feature names should match those that were passed during fit.\n" + (message or order)
+    title = "Feature names must be in the same order as they were in fit."
+    message = message or listing(title, moved or ["a name is repeated"])
+    return "The feature names should match those that were passed during fit.\n" + message

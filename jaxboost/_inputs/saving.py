@@ -40,15 +40,10 @@ def check_schema(schema: Schema) -> None:
 
 def _is_coding(categories: Categories) -> bool:
     levels, aliases = categories.levels, categories.aliases
-    if is_tuple_of(levels, int, float):
-        return aliases in (None, ())
-    return is_tuple_of(levels, str) and (
-        aliases is None
-        or (
-            is_tuple_of(aliases, tuple)
-            and all(isinstance(alias, str) and code in range(len(levels)) for alias, code in aliases)
-        )
-    )
+    if aliases is None or aliases == ():
+        return is_tuple_of(levels, int, float) or is_tuple_of(levels, str)
+    valid = is_tuple_of(levels, str) and is_tuple_of(aliases, tuple)
+    return valid and all(isinstance(alias, str) and code in range(len(levels)) for alias, code in aliases)
 
 
 def _is_increasing(shift: Shift) -> bool:

@@ -11,20 +11,21 @@ import numpy as np
 
 from jaxboost._backend.compiled import eagerly
 from jaxboost._core.categories import is_category_code
-from jaxboost._core.names import Record, pickled_as, saved_as
+from jaxboost._core.names import Record
 from jaxboost._core.pytree import PyTree, is_traced, static
-from jaxboost._inputs.columns import DATES, ZONED_DATES, Column, is_frame, is_sparse, read_column
+from jaxboost._inputs.columns import (
+    DATES,
+    ZONED_DATES,
+    Column,
+    is_frame,
+    is_sparse,
+    read_column,
+    require_finite,
+)
 from jaxboost._inputs.conversions import Categories, Shift
 from jaxboost._inputs.names import Names, check_names, column_labels, frame_names, positions, require_unique
 from jaxboost._inputs.precision import on_host_if_inexact, screen, shift_for
-from jaxboost._inputs.tables import (
-    as_table,
-    clipped,
-    holds_numbers,
-    needs_clipping,
-    require_finite,
-    unwrapped,
-)
+from jaxboost._inputs.tables import as_table, clipped, holds_numbers, needs_clipping, unwrapped
 from jaxboost._inputs.text import require_categories
 from jaxboost.sources import Matrix, Source, Sparse, first_rows
 
@@ -34,9 +35,8 @@ TRACED_CATEGORIES = 256
 _MAX_PLAIN_CODE = 1024
 
 
-@saved_as("Schema")
 @dataclasses.dataclass(frozen=True)
-class Schema(Record):
+class Schema(Record, saved_as="Schema"):
     """The columns that a model was trained on."""
 
     width: int
@@ -113,9 +113,10 @@ class Schema(Record):
 
     def _refuse_conversions(self) -> None:
         needs = {j: "count its times in microseconds" for j, _ in self.times or ()}
-        for j, conversion in self.conversions:
-            is_shift = isinstance(conversion, Shift)
-            needs[j] = "keep apart values that float32 merges" if is_shift else "code its categories"
+        for j, _ in self.conversions:
+            needs[j] = (
+                "code its categories" if j in self.categorical else "keep apart values that float32 merges"
+            )
         for j, need in needs.items():
             raise ValueError(
                 f"Column {self.name(j)} is converted on the host to {need}, so X cannot be traced. "
@@ -135,8 +136,7 @@ class Converted:
         return self.source.shape
 
 
-@pickled_as("Encoded")
-class Encoded(Converted, PyTree):
+class Encoded(Converted, PyTree, pickled_as="Encoded"):
     """Converted features with no index, as `Model.encode` gives them."""
 
     source: Source
@@ -181,20 +181,19 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Converted:
         elif j in declared or column.is_category or (is_frame(X) and not column.is_numeric):
             if j not in declared and not column.is_category:
                 require_categories(column)
-            require_finite(column.values, [column.name])
+            require_finite(column.values, column.name)
             conversions[j] = levels = Categories.of(column)
             counts[j] = len(levels.levels)
-        elif shift := shift_for(_finite_numbers(column), jnp.result_type(float)):
+        elif shift := shift_for(column.numbers(), jnp.result_type(float)):
             conversions[j] = shift
     # Rounded up, so that folds that lack a rare category can share compiled code.
     categories = max(counts.values()) | 7 if counts else 0
     schema = Schema(
         width,
-        "table",
-        names,
-        tuple(counts),
-        categories,
-        tuple(conversions.items()),
+        names=names,
+        categorical=tuple(counts),
+        categories=categories,
+        conversions=tuple(conversions.items()),
         dates=tuple(j for j, kind in times.items() if kind in (DATES, ZONED_DATES)),
         times=tuple(times.items()),
     )
@@ -207,12 +206,6 @@ def _holds_plain_codes(column: Column) -> bool:
     return plain and bool(is_category_code(column.values.astype(float), _MAX_PLAIN_CODE).all())
 
 
-def _finite_numbers(column: Column) -> np.ndarray:
-    numbers = column.numbers()
-    require_finite(numbers, [column.name])
-    return numbers
-
-
 def _convert(X: Any, schema: Schema, names: Names, beyond: bool) -> Source:
     """A table as a source. An array is copied only to convert it, or if it is `beyond` the float range."""
     conversions, real = dict(schema.conversions), jnp.result_type(float)
@@ -221,7 +214,7 @@ def _convert(X: Any, schema: Schema, names: Names, beyond: bool) -> Source:
         column = read_column(X, j, names)
         if len(column.values):  # a column with every value missing can be of any type
             schema.check_kind(j, column.name, column.kind)
-        return clipped(_convert_column(column, conversions.get(j)))
+        return clipped(conversions[j].apply(column) if j in conversions else column.fill(column.numbers()))
 
     if not holds_numbers(X):
         matrix = np.empty(X.shape, real, order="F")
@@ -246,10 +239,3 @@ def _convert(X: Any, schema: Schema, names: Names, beyond: bool) -> Source:
         # JAX would wrap 64-bit integers around to 32 bits.
         wide_integers = isinstance(X, np.ndarray) and X.dtype.kind in "iu" and X.dtype.itemsize == 8
         return Matrix(clipped(X) if beyond else X.astype(real) if wide_integers else X)
-
-
-def _convert_column(column: Column, conversion: Categories | Shift | None) -> np.ndarray:
-    if isinstance(conversion, Categories):
-        return conversion.apply(column)
-    numbers = _finite_numbers(column)
-    return column.fill(numbers) if conversion is None else conversion.apply(column)

@@ -3,7 +3,6 @@
 import functools
 import math
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,12 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost._backend.compiled import eagerly, jit
-from jaxboost._inputs.columns import column_name, is_frame, is_pandas, is_sparse, is_wide_integer
+from jaxboost._inputs.columns import (
+    column_name,
+    is_frame,
+    is_pandas,
+    is_sparse,
+    is_wide_integer,
+    require_finite,
+)
 from jaxboost._inputs.names import Names
 from jaxboost.sources import Source
 
 _MAX_DENSIFIED_CELLS = 2**18
-_EXACT_IN_FLOAT64 = 2.0**53
+_EXACT_IN_FLOAT64 = 2.0**53 - 1
 
 
 def as_table(X: Any) -> Any:
@@ -64,9 +70,7 @@ def _as_array(X: Any) -> np.ndarray:
 
 
 def _may_be_rounded(array: np.ndarray) -> bool:
-    return (
-        array.dtype == np.float64 and array.size > 0 and np.abs(_extremes(array)).max() >= _EXACT_IN_FLOAT64
-    )
+    return array.dtype == np.float64 and exceeds(array, -_EXACT_IN_FLOAT64, _EXACT_IN_FLOAT64)
 
 
 def unwrapped(X: Any) -> Any:
@@ -94,13 +98,9 @@ def holds_numbers(X: Any) -> bool:
 def column_ranges(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest value of each column of a NumPy or SciPy matrix, leaving NaN aside."""
     if not is_sparse(X):
-        return _extremes(X, axis=0)
+        return np.fmin.reduce(X), np.fmax.reduce(X)
     with warnings.catch_warnings(action="ignore"):  # about columns that are all NaN
         return X.nanmin(axis=0).toarray().ravel(), X.nanmax(axis=0).toarray().ravel()
-
-
-def _extremes(values: Any, axis: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    return np.fmin.reduce(values, axis=axis), np.fmax.reduce(values, axis=axis)
 
 
 def exceeds(X: Any, low: float, high: float) -> bool:
@@ -111,8 +111,8 @@ def exceeds(X: Any, low: float, high: float) -> bool:
     if isinstance(values, jax.Array):
         with eagerly():
             return bool(_exceeds_on_device(values, low, high))
-    least, greatest = _extremes(values)  # a comparison would make an array as large as X
-    return float(least) < low or float(greatest) > high
+    # A comparison of every value would make an array as large as X.
+    return float(np.fmin.reduce(values, None)) < low or float(np.fmax.reduce(values, None)) > high
 
 
 @jit
@@ -121,24 +121,15 @@ def _exceeds_on_device(values: jax.Array, low: float, high: float) -> jax.Array:
     return ((values < low) | (values > high)).any()
 
 
-def require_finite(X: Any, names: Sequence[str]) -> None:
-    """Raise if a column, or a dense or sparse matrix, holds an infinite value, and name the column."""
-    if not jnp.issubdtype(X.dtype, jnp.floating):
-        return
-    largest = float(jnp.finfo(X.dtype).max)
-    if exceeds(X, -largest, largest):
-        extremes = np.stack(column_ranges(X if is_sparse(X) else np.asarray(X))).astype(float)
-        name = names[np.isinf(extremes).any(0).argmax()]
-        raise ValueError(
-            f"Column {name} of X holds an infinite value (inf). Use a finite one, or NaN for missing."
-        )
-
-
 def needs_clipping(X: Any, names: Names) -> bool:
     """Whether a numeric array or sparse matrix is beyond the working precision. Raises if it is infinite."""
     if X.dtype.kind in "biu" or not exceeds(X, *present_range(jnp.result_type(float))):
         return False
-    require_finite(X, [column_name(j, names) for j in range(X.shape[1])])
+    largest = float(jnp.finfo(X.dtype).max)
+    if exceeds(X, -largest, largest):
+        extremes = np.stack(column_ranges(X if is_sparse(X) else np.asarray(X))).astype(float)
+        j = int(np.isinf(extremes).any(0).argmax())
+        require_finite(extremes[:, j], column_name(j, names))
     return True
 
 

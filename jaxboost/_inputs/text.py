@@ -4,7 +4,7 @@ import collections
 import decimal
 import re
 import unicodedata
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxboost._inputs.columns import Column
 
@@ -31,22 +31,14 @@ _MIN_LONE_QUANTITIES = 5
 _KEEP = "If its values really are categories, give it a category type or declare it categorical."
 
 
-class _Form(NamedTuple):
-    """A way to write values that have an order, which categories would lose."""
-
-    pattern: re.Pattern[str]
-    noun: str
-    most_levels: int  # up to this many values that recur are taken for categories, as price tiers are
-    cure: str
-
-
+_TO_DATES = "Convert it to dates, as with pd.to_datetime or .str.to_datetime()."
 _TO_NUMBERS = "Convert it to numbers, with no units and with NaN for missing values."
+# Ways to write values that have an order, which categories would lose: the pattern, what it stands for,
+# how many recurring values are still taken for categories (as price tiers are), and the cure.
 _FORMS = (
-    _Form(
-        re.compile(_DATE), "dates", 4, "Convert it to dates, as with pd.to_datetime or .str.to_datetime()."
-    ),
-    _Form(re.compile(_FRACTION), "numbers", _FEW_LEVELS, _TO_NUMBERS),
-    _Form(re.compile(_QUANTITY), "numbers", _MANY_LEVELS, _TO_NUMBERS),
+    (re.compile(_DATE), "dates", 4, _TO_DATES),
+    (re.compile(_FRACTION), "numbers", _FEW_LEVELS, _TO_NUMBERS),
+    (re.compile(_QUANTITY), "numbers", _MANY_LEVELS, _TO_NUMBERS),
 )
 
 
@@ -79,19 +71,19 @@ def require_categories(column: Column) -> None:
 
 
 def _as_quantities(counts: collections.Counter[str]) -> str | None:
-    for form in _FORMS:
-        found = list(filter(form.pattern.fullmatch, counts))
-        found = _in_common_units(found) if form.noun == "numbers" else found
+    for pattern, noun, most_levels, cure in _FORMS:
+        found = list(filter(pattern.fullmatch, counts))
+        found = _in_common_units(found) if noun == "numbers" else found
         others = sorted(counts.keys() - set(found))
         # The share of rows with a value of their own estimates that of new rows with an unseen one.
         lone = sum(counts[value] == 1 for value in found)
-        most = min(form.most_levels, max(_FEW_LEVELS, counts.total() / _MIN_ROWS_A_LEVEL))
+        most = min(most_levels, max(_FEW_LEVELS, counts.total() / _MIN_ROWS_A_LEVEL))
         too_many = len(found) > most or lone >= max(_MIN_LONE_QUANTITIES, counts.total() / 10)
         if too_many and len(others) <= 3 + len(found) // 9:  # a few may stand for missing values
             apart = f", apart from {others[:3]}" if others else ""
             return (
-                f"holds {form.noun} as text{apart}. As categories, values such as {found[0]!r} would have "
-                f"no order, and new ones would count as missing. {form.cure} {_KEEP}"
+                f"holds {noun} as text{apart}. As categories, values such as {found[0]!r} would have "
+                f"no order, and new ones would count as missing. {cure} {_KEEP}"
             )
     return None
 

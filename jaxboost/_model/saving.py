@@ -97,11 +97,9 @@ def _check_shapes(model: Model) -> None:
     require(labels.classes.dtype.kind in "biuf", "The model's classes are not numbers.")
 
     # One number a round for each record. Only those with a default of None may be absent.
-    optional = {field.name for field in dataclasses.fields(History) if field.default is None}
-    held = [
-        name for name, record in vars(model.history).items() if record is not None or name not in optional
-    ]
-    records = History(**dict.fromkeys(held, shaped()))
+    required = [field.name for field in dataclasses.fields(History) if field.default is not None]
+    held = [name for name, record in fields_of(model.history).items() if record is not None]
+    records = History(**dict.fromkeys(required + held, shaped()))
     per_class = (outputs,) if model.rule.per_class and not labels.binary else ()
     classes = None if isinstance(model.rule, Logit | R2) else 2 if per_class else outputs
     hypothesis = hypothesis_shapes(model.learner, model.hypotheses, model.schema.width, classes, per_class)

@@ -1,4 +1,4 @@
-"""How a file holds a fitted estimator, and the foreign classes that its parameters may be."""
+"""How files and pickles hold a fitted estimator, its weak learners, and its parameters of other libraries."""
 
 import inspect
 import math
@@ -9,6 +9,7 @@ from sklearn import tree
 
 from jaxboost._core.names import Codec, Fields, register
 from jaxboost._core.status import require
+from jaxboost.sklearn import members
 from jaxboost.sklearn.classifier import AdaBoostClassifier
 from jaxboost.sklearn.regressor import AdaBoostRegressor
 
@@ -77,5 +78,10 @@ register("AdaBoostRegressor", AdaBoostRegressor, _ESTIMATOR)
 register(
     "RandomState", np.random.RandomState, Codec(_random_state_fields, _build_random_state), is_foreign=True
 )
+register("Members", members.Members)
+register("Member", members.Member)
+register("ClassificationTree", members.ClassificationTree)
+register("RegressionTree", members.RegressionTree)
+register("TreeArrays", members.TreeArrays)
 for _name in ("DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor"):
     register(_name, getattr(tree, _name), Codec(_changed_params), is_foreign=True)

@@ -17,6 +17,7 @@ import numpy as np
 
 import jaxboost as jb
 from jaxboost import storage
+from jaxboost._model.ensemble import Ensemble
 
 PREAMBLE = struct.Struct("<8sIQQ")
 SPARE_BYTES = 2**30
@@ -77,7 +78,7 @@ def use(obj):
         assert model.describe().count("\nround ") == np.count_nonzero(model.history.alpha)
 
 
-SCORES = jax.jit(jb.ensemble.Ensemble.scores)
+SCORES = jax.jit(Ensemble.scores)
 
 if __name__ == "__main__":
     import resource

@@ -3,8 +3,9 @@
 Every later release must open those files, so never rewrite them. For a new format version, run this
 script once: it adds a folder.
 
-The folder `pickles` holds what release 0.1.0 gave for `pickle.dumps` of some of the objects in `v1`, after
-they had predicted.
+The folder `pickles` holds what release 0.1.0 gave for `pickle.dump` and `joblib.dump` of some of the objects
+in `v1`, after they had predicted, and of a bank and a model with a user's learner. `checkpoint` is what that
+release wrote for `jb.fit(X, two, 4, checkpoint=...)`.
 """
 
 import json
@@ -16,6 +17,7 @@ import pandas as pd
 
 import jaxboost as jb
 from jaxboost import storage, vision
+from jaxboost._format.container import VERSION
 
 ROWS, ROUNDS = 64, 4
 
@@ -113,7 +115,7 @@ def predictions(name, obj):
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).with_name(f"v{storage.container.VERSION}")
+    folder = Path(__file__).with_name(f"v{VERSION}")
     folder.mkdir()
     for name, make in MAKERS.items():
         with precision(name):

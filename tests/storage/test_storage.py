@@ -3,29 +3,27 @@
 import copy
 import datetime
 import decimal
-import gzip
-import io
 import json
 import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from saved import mutate, specimens
+from saved.checks import SAVED, assert_identical, assert_predicts_as_saved
 from saved.specimens import sample
 
 import jaxboost as jb
 from jaxboost import storage
 from jaxboost._boost import monitor
 from jaxboost._core import extras
-
-SAVED = Path(__file__).parents[1] / "saved"
+from jaxboost._format.atomic import write_atomically
+from jaxboost._model import saving as model_saving
+from jaxboost.sklearn import saving as estimator_saving
 
 
 @pytest.fixture
@@ -43,12 +41,6 @@ def round_trip(obj, path):
     return storage.load(path)
 
 
-def assert_identical(a, b):
-    assert jax.tree.structure(a) == jax.tree.structure(b)
-    for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
-        np.testing.assert_array_equal(np.asarray(x), np.asarray(y), strict=True)
-
-
 def assert_refused(path, content, cause):
     path.write_bytes(content)
     with pytest.raises(ValueError, match=f"Cannot load .*{path.name}.*{cause}"):
@@ -62,82 +54,6 @@ def test_files_of_every_version_predict_as_they_did(folder, name, path):
         assert_predicts_as_saved(
             name, round_trip(storage.load(SAVED / folder / f"{name}.jaxboost"), path), folder
         )
-
-
-def assert_predicts_as_saved(name, obj, folder="v1"):
-    expected = json.loads((SAVED / folder / f"{name}.json").read_text())
-    found = specimens.predictions(name, obj)
-    assert found.keys() == expected.keys()
-    for method, values in expected.items():
-        if np.asarray(values).dtype.kind == "f":
-            np.testing.assert_allclose(found[method], values, rtol=0, atol=1e-5)
-        else:
-            assert found[method] == values
-
-
-@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
-@pytest.mark.parametrize("file", sorted(SAVED.glob("pickles/*.pickle")), ids=lambda file: file.stem)
-def test_the_first_releases_pickles_predict_as_they_did(file):
-    with specimens.precision(file.stem):
-        assert_predicts_as_saved(file.stem, pickle.loads(file.read_bytes()))
-        assert_predicts_as_saved(file.stem, storage.load_pickle(file))
-
-
-def test_the_layout_that_an_old_cascade_had_cached_is_dropped(path):
-    path.write_bytes(gzip.decompress((SAVED / "pickles" / "cascade.pickle.gz").read_bytes()))
-    for cascade in (pickle.loads(path.read_bytes()), storage.load_pickle(path)):
-        assert "program" not in vars(cascade)
-        assert_predicts_as_saved("cascade", cascade)
-
-
-def test_load_pickle_finds_moved_classes_and_refuses_to_round(path):
-    raw = (SAVED / "pickles" / "frame.pickle").read_bytes()
-    assert b"jaxboost._model.model" in raw
-    path.write_bytes(raw.replace(b"jaxboost._model.model", b"jaxboost.moved"))
-    assert_identical(storage.load_pickle(path), sample("frame"))
-    with pytest.raises(ValueError, match="jax_enable_x64"):
-        storage.load_pickle(SAVED / "pickles" / "x64.pickle")
-
-
-@pytest.mark.parametrize("name", ["frame", "logit_mlp", "batch", "cascade", "classifier", "regressor"])
-def test_a_pickle_names_one_function_of_ours_and_nothing_of_jax(name):
-    named = set()
-
-    class Recorder(pickle.Unpickler):
-        def find_class(self, module, name):
-            named.add(f"{module}.{name}")
-            return super().find_class(module, name)
-
-    obj = sample(name)
-    obj = jax.device_put(obj) if isinstance(obj, jb.Model) else obj
-    specimens.predictions(name, obj)  # which fills its caches
-    assert_predicts_as_saved(name, Recorder(io.BytesIO(pickle.dumps(obj))).load())
-    assert {name for name in named if name.startswith("jax")} == {"jaxboost.storage.new_instance"}
-
-
-class Tree(jb.Tree):
-    """A user's own class, with the name of a built-in one."""
-
-    extra: float = 1.0
-
-
-class Annotated(jb.Model):
-    remark: str = jb.static(default="")
-
-
-@pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
-def test_your_own_classes_are_pickled_as_usual(protocol):
-    model = Annotated(**vars(sample("real")) | {"learner": Tree(extra=jax.device_put(2.0))}, remark="mine")
-    loaded = pickle.loads(pickle.dumps(model, protocol))
-    assert (type(loaded), type(loaded.learner), loaded.remark) == (Annotated, Tree, "mine")
-    assert_identical(loaded, model)
-
-
-def test_a_model_owns_the_arrays_that_joblib_maps(path):
-    joblib.dump(sample("real"), path)
-    loaded = joblib.load(path, mmap_mode="r")
-    path.write_bytes(bytes(path.stat().st_size))
-    assert_identical(loaded, sample("real"))
 
 
 @pytest.mark.slow
@@ -175,6 +91,22 @@ def test_a_checkpoint_is_a_saved_model(path):
     options = {"rule": jb.Real(0.5), "sampler": jb.Subsample(0.8), "key": 3, "checkpoint": path}
     model = jb.fit(specimens.X, specimens.two, 4, **options)
     assert_identical(storage.load(path), model)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_of_the_first_release_resumes(path):
+    path.write_bytes((SAVED / "checkpoint").read_bytes())
+    model = jb.fit(specimens.X, specimens.two, 6, checkpoint=path)
+    assert model.rounds_used == 6
+    np.testing.assert_array_equal(model.history.alpha[:4], storage.load(SAVED / "checkpoint").history.alpha)
+
+
+def test_a_network_of_the_wrong_shape_is_refused(path):
+    model = sample("logit_mlp")
+    with pytest.raises(
+        ValueError, match=r"hypotheses.layers\[0\]\[0\] is float32\[4, 3, 3, 3\].*\[4, 3, 3, 5\]"
+    ):
+        storage.save(model.replace(learner=model.learner.replace(hidden=(5, 2))), path)
 
 
 def test_names_categories_and_origins_survive():
@@ -307,7 +239,7 @@ def test_what_cannot_be_saved_is_refused_by_name_and_the_old_file_stays(path):
     with pytest.raises(ValueError, match="traced"):
         jax.jit(lambda model: storage.save(model, path))(model)
     with pytest.raises(ValueError, match="Mine"):
-        storage.require_storable(None, jb.Discrete(), Mine())
+        model_saving.require_storable(None, jb.Discrete(), Mine())
     assert path.read_bytes() == b"earlier"
 
 
@@ -331,7 +263,7 @@ def test_a_save_removes_abandoned_files_but_not_those_of_a_save_in_progress(path
 
     path.with_name(f".jaxboost-{'0' * 32}.tmp").write_bytes(b"half a model")
     path.with_name(".jaxboost-mine.tmp").touch()
-    storage.atomic.write_atomically(path, parts())
+    write_atomically(path, parts())
     assert path.read_bytes() == b"outer"
     assert {file.name for file in path.parent.iterdir()} == {path.name, "other", ".jaxboost-mine.tmp"}
 
@@ -392,6 +324,7 @@ def test_declared_sizes_and_nesting_are_checked(path, raw):
         ({"content": [{"array": 0}, {"array": 0}]}, "already used"),
         ({"content": json.loads("[" * 40 + "]" * 40)}, "nested"),
         ({"content": {"instance": {"class": "pathlib.Path", "fields": {}}}}, "unknown class"),
+        ({"content": {"instance": {"class": "Encoded", "fields": {}}}}, "only a pickle"),
         ({"content": {"instance": {"class": "Tree", "fields": {}}}}, "no model"),
         ({"content": {"instance": {"class": "Model", "fields": {}}}}, "inconsistent"),
     ]:
@@ -420,7 +353,7 @@ def test_inconsistent_trees_are_refused(field, node, value, cause, path, monkeyp
     else:
         array[0, node] = value
     with monkeypatch.context() as unchecked:
-        unchecked.setattr(storage.registry, "check_model", lambda model: None)
+        unchecked.setattr(model_saving, "check_model", lambda model: None)
         storage.save(model.replace(hypotheses=model.hypotheses.replace(**{field: array})), path)
     assert_refused(path, path.read_bytes(), cause)
 
@@ -435,7 +368,7 @@ def test_inconsistent_estimators_are_refused(name, attribute, value, path, monke
     with pytest.raises(ValueError, match="do not match"):
         storage.save(estimator, path)
     with monkeypatch.context() as unchecked:
-        unchecked.setattr(storage.registry, "_check_fitted", lambda *_: None)
+        unchecked.setattr(estimator_saving, "_check_fitted", lambda *_: None)
         storage.save(estimator, path)
     assert_refused(path, path.read_bytes(), "do not match")
 
@@ -461,6 +394,6 @@ def test_storage_imports_no_optional_package():
 def test_a_missing_extra_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
     with pytest.raises(ImportError, match=r'pip install scikit-learn.*pip install "\.\[sklearn\]"'):
-        extras.require("sklearn", "sklearn")
+        extras.import_optional("sklearn", "sklearn")
     with pytest.raises(ImportError, match="pip install scikit-learn"):
         sample("classifier")
