@@ -1,4 +1,4 @@
-"""Where feature values come from: a stored matrix, or a recipe that computes them on demand."""
+"""Where feature values come from: a stored matrix, or code that computes them on demand."""
 
 import functools
 import math
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.compiled import jit
+from jaxboost._backend.sizes import round_up
 from jaxboost._core.pytree import PyTree, array_module, is_traced, static
 
 ALIGNMENT = 64
@@ -21,8 +22,36 @@ _MAX_PADDED_CELLS = 2**21
 class Source(PyTree):
     """A `[rows, features]` table that can be read in parts, so that it need never exist whole.
 
-    `columns` and `cells` must give the same bits for the same cell, or a row could be
-    trained on one side of a threshold and predicted on the other.
+    To write one, subclass this, declare its arrays as fields, and define `shape`, `identity`, `columns`
+    and `cells` in JAX. It can then stand for X in a fit or a prediction. `columns` and `cells` must give
+    the same bits for the same cell, or a row could be trained on one side of a threshold and predicted on
+    the other.
+
+    Example:
+        The differences between all pairs of columns, which let one stump compare two of them:
+
+        >>> from jaxboost.sources import Source
+        >>> class Differences(Source):
+        ...     values: jax.Array  # [rows, width]
+        ...     identity = "differences of pairs"
+        ...
+        ...     @property
+        ...     def shape(self):
+        ...         return len(self.values), self.values.shape[1] ** 2
+        ...
+        ...     def columns(self, features):
+        ...         first, second = jnp.divmod(features, self.values.shape[1])
+        ...         return (self.values[:, first] - self.values[:, second]).T
+        ...
+        ...     def cells(self, features):
+        ...         first, second = jnp.divmod(features, self.values.shape[1])
+        ...         rows = jnp.arange(len(self.values))
+        ...         return self.values[rows, first] - self.values[rows, second]
+        >>> X = jax.random.normal(jax.random.key(0), (64, 3))
+        >>> y = X[:, 0] > X[:, 2]
+        >>> model = jb.fit(Differences(X), y, rounds=1)
+        >>> bool((model.predict(Differences(X)) == y).all())
+        True
     """
 
     @property
@@ -55,20 +84,17 @@ class Source(PyTree):
 class Table(Source):
     """Stored numbers. However they are laid out, a column is known by its position."""
 
-    @property
-    def identity(self) -> str:
-        return "table"
+    identity = "table"
 
 
-class Matrix(Table):
+class Matrix(Table, pickled_as="Matrix"):
     """A `[rows, features]` array of any real type."""
 
     values: Any
 
     @property
     def shape(self) -> tuple[int, int]:
-        rows, features = self.values.shape
-        return rows, features
+        return self.values.shape
 
     def columns(self, features: Array) -> Array:
         return jnp.take(self.values, features, axis=1, mode="clip").T.astype(float)
@@ -83,7 +109,7 @@ class Matrix(Table):
         return np.asarray(self.values)
 
 
-class Transposed(Table):
+class Transposed(Table, pickled_as="Transposed"):
     """A matrix stored column by column, for reading each column many times."""
 
     values: Array  # [features, rows]
@@ -100,7 +126,7 @@ class Transposed(Table):
         return jnp.take_along_axis(self.values, features[None], axis=0, mode="clip")[0].astype(float)
 
 
-class Borrowed(Table):
+class Borrowed(Table, pickled_as="Borrowed"):
     """A row-major NumPy matrix, used in place on the CPU.
 
     NumPy does not align large arrays as JAX needs, so the few cells before the first aligned
@@ -126,13 +152,12 @@ class Borrowed(Table):
 
     def cells(self, features: Array) -> Array:
         place = jnp.arange(self.shape[0]) * self.width + features
-        in_head, in_tail = self.head.at[place], self.tail.at[jnp.maximum(place - len(self.head), 0)]
-        return jnp.where(place < len(self.head), in_head.get(mode="clip"), in_tail.get(mode="clip")).astype(
-            float
-        )
+        in_head = self.head.at[place].get(mode="clip")
+        in_tail = self.tail.at[jnp.maximum(place - len(self.head), 0)].get(mode="clip")
+        return jnp.where(place < len(self.head), in_head, in_tail).astype(float)
 
 
-class Sparse(Table):
+class Sparse(Table, pickled_as="Sparse"):
     """A matrix in compressed sparse column form. A cell that is not stored is zero."""
 
     values: Any  # [stored + longest]: padded, so that a slice of `longest` fits after any start
@@ -170,9 +195,8 @@ class Sparse(Table):
             return jnp.where((probe < end) & (self.row_numbers[probe] <= rows), probe, place)
 
         place = lax.fori_loop(0, self.longest.bit_length() - 1, halve, self.starts[features])
-        return jnp.where(
-            (place < end) & (self.row_numbers[place] == rows), self.values[place].astype(float), 0
-        )
+        is_stored = (place < end) & (self.row_numbers[place] == rows)
+        return jnp.where(is_stored, self.values[place].astype(float), 0)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -196,7 +220,7 @@ def _first_rows(source: Source, rows: int) -> Matrix:
 def rounded_rows(rows: int) -> int:
     """`rows` rounded up by at most an eighth or 31, so that data of similar size shares compiled code."""
     step = max(32, 1 << max(rows.bit_length() - 4, 0))
-    return -(-rows // step) * step
+    return round_up(rows, step)
 
 
 def pad_rows(array: Any, rows: int, mode: Literal["edge", "constant"] = "edge") -> Any:
