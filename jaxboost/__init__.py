@@ -2,8 +2,8 @@
 
 from jaxboost._boost.cross_validation import cross_validate
 from jaxboost._boost.fit import fit
-from jaxboost._boost.round import init, step
 from jaxboost._boost.state import State
+from jaxboost._boost.steps import init, step
 from jaxboost._core.pytree import static
 from jaxboost._core.status import Status
 from jaxboost._core.task import Task

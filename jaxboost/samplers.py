@@ -4,33 +4,37 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._backend.arrays import count_below
-from jaxboost._backend.sums import running_sum
-from jaxboost._backend.tuning import Tuning
+from jaxboost._backend.arrays import scramble
 from jaxboost._core.settings import Settings, positive
 from jaxboost._core.targets import Targets
-from jaxboost._core.task import Task
 
 
 class Sampler(Settings):
-    """Reweights a task at random. A row that is not drawn gets weight zero.
+    """Reweights a task at random. Subclass this and write `factors`, with zero for a row not drawn.
 
     A classifier's tree takes its splits from the sample, and the values of its leaves from all rows.
+
+    Example:
+        Rubin's Bayesian bootstrap gives each row a random weight.
+
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> class Bayesian(jb.Sampler):
+        ...     def factors(self, weights, truth, key):
+        ...         return jax.random.exponential(key, weights.shape)
+        >>> print(jb.fit(X, y, rounds=30, sampler=Bayesian()).history.train_error[-1] < 0.03)
+        True
     """
 
     def factors(self, weights: Array, truth: Targets, key: Array) -> Array:
-        """`[rows]`: what to multiply each row's weight by."""
-        raise NotImplementedError
+        """`[rows]`: what to multiply each row's weight by.
 
-    def sample(self, task: Task, truth: Targets, key: Array) -> Task:
-        factors = self.factors(task.row_weights, truth, key)
-        weights = task.weights * factors.reshape(-1, *[1] * (task.weights.ndim - 1))
-        drew_any = weights.sum() > 0
-        return task.replace(
-            weights=jnp.where(drew_any, weights / jnp.where(drew_any, weights.sum(), 1), task.weights),
-            # A leaf whose rare rows were not drawn would look pure, and cast a huge vote against them.
-            unsampled_weights=None if truth.labels.kind == "regression" else task.weights,
-        )
+        Args:
+            weights: `[rows]`, the round's weights, summing to 1. Rows of weight zero may be padding.
+            truth: the training labels `truth.y` (class positions or targets), and the user's `truth.weights`.
+            key: a new key in each round.
+        """
+        raise NotImplementedError
 
 
 class Bootstrap(Sampler):
@@ -38,17 +42,31 @@ class Bootstrap(Sampler):
 
     Of `n` rows, one of weight `w` is drawn Poisson(`n w`) times, and then weighs that count
     (Oza and Russell, 2001, "Online bagging and boosting"). The counts are approximate: from a mean
-    of 4 on they come from an expansion of the Poisson quantile, which can be off by one or two.
+    of 4 on they come from an expansion of the Poisson quantile, and about one in 200 is off by one.
+
+    Example:
+        With equal weights, a row is drawn once on average, and `1 - 1/e` of the rows are drawn.
+
+        >>> weights = jnp.full(10_000, 1e-4)
+        >>> counts = jb.Bootstrap().factors(weights, None, jax.random.key(0)) * weights
+        >>> print(f"{counts.mean():.1f} {(counts > 0).mean():.1f}")
+        1.0 0.6
     """
 
     def factors(self, weights: Array, truth: Targets, key: Array) -> Array:
         weights = lax.stop_gradient(weights)
-        counts = _poisson_quantile((weights > 0).sum() * weights, _uniform(key, len(weights)))
+        counts = _poisson_quantile((weights > 0).sum().astype(float) * weights, _uniform(key, len(weights)))
         return counts / jnp.where(counts > 0, weights, 1)
 
 
 class Subsample(Sampler):
-    """Keep each row with probability `fraction` (Friedman, 2002, "Stochastic gradient boosting")."""
+    """Keep each row with probability `fraction` (Friedman, 2002, "Stochastic gradient boosting").
+
+    Example:
+        >>> kept = jb.Subsample(0.3).factors(jnp.full(10_000, 1e-4), None, jax.random.key(0))
+        >>> print(f"{kept.mean():.1f}")
+        0.3
+    """
 
     fraction: float = positive(0.5, most=1)
 
@@ -65,6 +83,15 @@ class Undersample(Sampler):
 
     Seiffert, Khoshgoftaar, Van Hulse and Napolitano (2010), "RUSBoost: a hybrid approach to
     alleviating class imbalance".
+
+    Example:
+        The mean probability stays near the base rate.
+
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=30, rule=jb.Logit(), sampler=jb.Undersample())
+        >>> print(abs(model.predict_proba(X)[:, 1].mean() - y.mean()) < 0.02)
+        True
     """
 
     ratio: float = positive(1.0)
@@ -74,21 +101,13 @@ class Undersample(Sampler):
             raise ValueError("Undersample needs one class for each row. Use Subsample or Bootstrap.")
         weights = lax.stop_gradient(weights)
         members = (truth.y[:, None] == jnp.arange(truth.labels.outputs)[None]) & (weights > 0)[:, None]
-        sizes, totals = members.sum(0), jnp.where(members, weights[:, None], 0).sum(0)
+        sizes, totals = members.sum(0).astype(float), jnp.where(members, weights[:, None], 0).sum(0)
         rarest = jnp.where(sizes > 0, sizes, len(weights)).min()
         share = weights / jnp.where(totals > 0, totals, 1)[truth.y]
         too_many = sizes > rarest * jnp.maximum(self.ratio, 1)
         chance = jnp.where(too_many[truth.y], jnp.minimum(self.ratio * rarest * share, 1), 1)
         kept = _uniform(key, len(weights)) < chance
-        return kept / jnp.where(kept, chance, 1)
-
-
-def draw_rows(weights: Array, key: Array, tuning: Tuning) -> Array:
-    """`[rows]` row numbers, drawn with replacement in proportion to `weights`, which sum to 1."""
-    # Whole numbers add up exactly, so a row of weight zero is never drawn.
-    ends = running_sum(jnp.round(lax.stop_gradient(weights) * 2**30).astype(jnp.uint32), tuning)
-    darts = (jax.random.bits(key, weights.shape, jnp.uint32) >> 2) % ends[-1]
-    return count_below(ends, darts + 1, tuning)
+        return kept.astype(float) / jnp.where(kept, chance, 1)
 
 
 def _uniform(key: Array, rows: int) -> Array:
@@ -96,12 +115,9 @@ def _uniform(key: Array, rows: int) -> Array:
 
     On a CPU, `jax.random.uniform` would take a quarter of a small round.
     """
-    state = jnp.arange(rows, dtype=jnp.uint32)
-    for word in jax.random.key_data(key):
-        state += word
-        for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's constants
-            state = (state ^ (state >> shift)) * jnp.uint32(multiplier)
-    return ((state >> 9).astype(float) + 0.5) / 2**23
+    first, second = jax.random.key_data(key)
+    words = scramble(scramble(jnp.arange(rows, dtype=jnp.uint32) + first) + second)
+    return ((words >> 9).astype(float) + 0.5) / 2**23
 
 
 def _poisson_quantile(mean: Array, level: Array) -> Array:
@@ -109,7 +125,7 @@ def _poisson_quantile(mean: Array, level: Array) -> Array:
     term = reached = jnp.exp(-mean)
     count = jnp.zeros_like(mean)
     for k in range(1, 15):
-        count += level > reached
+        count += (level > reached).astype(mean.dtype)
         term *= mean * (1 / k)
         reached += term
     normal = 2**0.5 * lax.erf_inv(2 * level - 1)

@@ -1,1 +1,4 @@
-"""The round, its state, and its drivers: fit, cross-validation and monitoring."""
+"""The round, its state, and its drivers: fit, cross-validation and monitoring.
+
+Read `config`, `state`, `round`, `loop` and `fit`, in that order.
+"""

@@ -1,35 +1,25 @@
 """`fit`: the round loop run whole under a trace, or a chunk at a time on concrete input."""
 
-import math
 import os
-import time
 import warnings
 from typing import Any
 
-import jax
-import numpy as np
-
 from jaxboost._backend.placement import beside_data
+from jaxboost._boost.chunks import ChunkedFit
+from jaxboost._boost.config import Config
+from jaxboost._boost.loop import MAX_ROUNDS, assemble, run_rounds
 from jaxboost._boost.metrics import Choice
 from jaxboost._boost.monitor import Checkpoint, ProgressBar
-from jaxboost._boost.round import init, round_shapes, run_rounds, settings_of
-from jaxboost._boost.state import State
+from jaxboost._boost.start import Resumed, Start
 from jaxboost._boost.stopping import HostMetric, Validation
-from jaxboost._core.pytree import array_module, is_traced, size_in_bytes
+from jaxboost._core.pytree import is_traced
 from jaxboost._core.status import Status, require, require_count
 from jaxboost._model.model import Model
 from jaxboost._model.progress import has_few_votes
-from jaxboost._model.records import Info, join, stopped_at, take_rounds
 from jaxboost._search.data import Data
-from jaxboost.learners import Learner, Nodes
+from jaxboost.learners import Learner
 from jaxboost.rules import Rule
 from jaxboost.samplers import Sampler
-
-MAX_ROUNDS = 10_000_000
-
-_CHUNK_BYTES = 2**24
-_CHUNK_SECONDS = 0.5
-_MIN_TRIMMED_NODES = 256
 
 
 @beside_data
@@ -80,116 +70,48 @@ def fit(
 
     Raises:
         ValueError: for bad concrete input. Bad traced input sets `model.status` instead.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=50)
+        >>> print(model.status, model.rounds_used, (model.predict(X) == y).mean() > 0.99)
+        COMPLETED 50 True
+        >>> print(jb.fit(X, y, rounds=10, resume=model).rounds_used)
+        60
     """
     require_count("rounds", rounds, 1, MAX_ROUNDS)
-    rule, learner, sampler = settings_of(rule, learner, sampler, resume)
+    config = Config.of(rule, learner, sampler, key, resume)
     if resume is not None and not is_traced(resume) and resume.status == Status.EARLY_STOPPED:
         resume = resume.truncate(int(resume.rounds_used))  # the new rounds follow the best one
-    data = learner.prepare(X if resume is None or isinstance(X, Data) else resume.encode(X))
-    options = {"rule": rule, "learner": learner, "sampler": sampler, "weights": weights, "key": key}
-    state = init(data, y, num_classes=num_classes, resume=resume, **options)
-    judge = Validation.of(validation, patience, metric, state)
+    data = config.learner.prepare(X if resume is None or isinstance(X, Data) else resume.encode(X))
+    start = Start.of(config, data, y, weights, num_classes=num_classes, resume=resume)
+    state = start.state(data)
+    held_out = Validation.of(validation, patience, metric, state)
     total = rounds + (0 if resume is None else resume.rounds)
 
     if is_traced(state, data, validation):
         require(
             checkpoint is None, "checkpoint= writes a file, so it cannot be used inside jit, vmap or grad."
         )
-        after, infos = run_rounds(state.anonymous(), data.features.owned(), rounds)
-        model = _assemble(after.replace(schema=state.schema), resume, [infos], total)
-        return model if judge is None else judge.keep_best(model)
+        carry, infos = run_rounds(state.carry, data.features.owned(), rounds)
+        model = assemble(state.replace(carry=carry), resume, [infos], total)
+        return model if held_out is None else held_out.keep_best(model)
 
     require(
         resume is None or state.status != Status.BAD_LABELS,
         "y holds a class that had no weight in the resumed fit.",
     )
-    last_round = int(state.rounds_used) + rounds
-    store = None if checkpoint is None else Checkpoint.of(checkpoint, state, data)
-    if store is not None and (saved := store.load()) is not None:
-        resume = saved.truncate(min(saved.rounds, last_round))
-        state = init(data, y, resume=resume, **options)
-    run = _Run(state, data, resume)
-    with ProgressBar(last_round, progress) as bar:
-        try:
-            while run.done < last_round and run.state.status == Status.COMPLETED:
-                run.advance(min(last_round, last_round if judge is None else judge.next_check))
-                bar.show(run.done, run.parts[-1])
-                if judge is not None and run.done >= judge.next_check and judge.has_run_out(run.model()):
-                    break
-                if store is not None and store.is_due():
-                    store.save(run.model())
-        finally:
-            if store is not None and run.parts:
-                store.save(run.model())
-    model = run.model(total)
-    model = model if judge is None else judge.keep_best(model)
-    if model.status == Status.DIVERGED or (
-        model.status == Status.NO_EDGE and has_few_votes(model.history.alpha, model.rounds_used)
-    ):
-        warnings.warn(
-            f"The fit ended with {model.status.name}. {model.status.advice}", RuntimeWarning, stacklevel=3
-        )
+    last = int(state.rounds_used) + rounds
+    file = None if checkpoint is None else Checkpoint.of(checkpoint, state, data)
+    if file is not None and (saved := file.load()) is not None:
+        resume = saved.truncate(min(saved.rounds, last))
+        state = start.replace(resumed=Resumed.of(resume)).state(data)
+    chunks = ChunkedFit(state, data, resume)
+    with ProgressBar(last, progress) as bar:
+        chunks.run(last, held_out, file, bar)
+    model = chunks.model(total) if held_out is None else held_out.keep_best(chunks.model(total))
+    status, alpha = model.status, model.history.alpha
+    if status == Status.DIVERGED or (status == Status.NO_EDGE and has_few_votes(alpha, model.rounds_used)):
+        warnings.warn(f"The fit ended with {status.name}. {status.advice}", RuntimeWarning, stacklevel=3)
     return model
-
-
-class _Run:
-    """A concrete fit. Calling the compiled scan a chunk at a time lets Python watch, stop and save it."""
-
-    def __init__(self, start: State, data: Data, earlier: Model | None) -> None:
-        self._schema, self._data, self._earlier = start.schema, data.features, earlier
-        # Replaced whole, so that Ctrl-C cannot catch the state and the records out of step.
-        self._reached: tuple[State, list[Info]] = start.anonymous(), []
-        size = size_in_bytes(round_shapes(self.state, self._data))
-        self._length = max(1, min(data.features.tuning.chunk_rounds, _CHUNK_BYTES // size))
-        self._count = _CHUNK_SECONDS * data.features.tuning.cells_a_second / math.prod(data.shape)
-
-    @property
-    def state(self) -> State:
-        return self._reached[0]
-
-    @property
-    def parts(self) -> list[Info]:
-        return self._reached[1]
-
-    @property
-    def done(self) -> int:
-        return int(self.state.rounds_used)
-
-    def advance(self, limit: int) -> None:
-        """Run about half a second of rounds, and none past round `limit`."""
-        began, count = time.perf_counter(), max(1, min(int(self._count), self._length, limit - self.done))
-        state, infos = run_rounds(self.state, self._data, self._length, np.int32(count))
-        self._reached = state, [*self.parts, _trimmed(take_rounds(infos, slice(count)))]
-        # The first chunk's time includes compiling. Hosts must agree on the count, so they cannot time it.
-        if len(self.parts) > 1 and jax.process_count() == 1:
-            self._count = count * _CHUNK_SECONDS / (time.perf_counter() - began)
-
-    def model(self, rounds: int | None = None) -> Model:
-        """The model so far, with `rounds` records if that is given."""
-        state = self.state.replace(schema=self._schema)
-        return _assemble(state, self._earlier, self.parts, rounds or max(self.done, 1))
-
-
-def _trimmed(infos: Info) -> Info:
-    """Drop the unused nodes of deep trees, which are usually most of them."""
-    nodes = infos.hypothesis
-    if not isinstance(nodes, Nodes) or nodes.child.shape[1] <= _MIN_TRIMMED_NODES:
-        return infos
-    size = max(1 << int(nodes.child.max() + 1).bit_length(), _MIN_TRIMMED_NODES)
-    return infos.replace(hypothesis=jax.tree.map(lambda field: field[:, :size].copy(), nodes))
-
-
-def _assemble(state: State, earlier: Model | None, parts: list[Info], rounds: int) -> Model:
-    """The model with `rounds` records: the rounds that `earlier` used, and then `parts`."""
-    infos = join(parts if earlier is None else [earlier.infos, *parts])
-    if earlier is not None:
-        xp = array_module(state, earlier)
-        used, index = xp.asarray(earlier.rounds_used), xp.arange(len(infos.alpha))
-        index = xp.where(index < used, index, index - used + earlier.stored_rounds)
-        infos = take_rounds(infos, xp.minimum(index, len(infos.alpha) - 1))
-    model = Model.from_steps(state, infos)
-    if model.rounds == rounds:
-        return model
-    return model.with_rounds(
-        stopped_at(infos, model.rounds_used, rounds), model.rounds_used, model.status_code
-    )

@@ -1,5 +1,6 @@
 """Metrics of a model on held-out rows, for early stopping and cross-validation."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -50,12 +51,11 @@ class Metric(PyTree):
         return 1 - loss if self.choice == "auc" else loss
 
 
-@predictions._with_targets
+@predictions.with_targets
 def staged_error_and_loss(ensemble: Ensemble, source: Source, targets: Targets, metric: Metric) -> Array:
     """`[rounds, 2]`, in one pass over the hypotheses."""
-    return ensemble.staged(
-        source, lambda scores: jnp.stack([targets.error(scores), metric.loss(ensemble.rule, targets, scores)])
-    )
+    loss = functools.partial(metric.loss, ensemble.rule, targets)
+    return ensemble.staged(source, lambda scores: jnp.stack([targets.error(scores), loss(scores)]))
 
 
 def _gaps(rule: Rule, targets: Targets, scores: Array) -> tuple[Array, Array]:
@@ -87,10 +87,10 @@ def _tempered_log_loss(rule: Rule, targets: Targets, scores: Array) -> Array:
     """
     gaps, weights = _gaps(rule, targets, scores)
     # No temperature helps a row of a class that the model lacks.
-    known = weights * targets.labels.present[targets.y] if targets.labels.kind == "classes" else weights
+    known = jnp.where(targets.labels.kind != "classes" or targets.labels.present[targets.y], weights, 0)
 
     def bisect(i: Array, log_heat: Array) -> Array:
-        trial = log_heat + _LOG2_HOTTEST / 2 ** (i + 1)
+        trial = log_heat + _LOG2_HOTTEST / 2 ** jnp.asarray(i + 1, float)
         slope = (known * (jax.nn.softmax(gaps / 2**trial, axis=0) * gaps).sum(0)).sum()
         return jnp.where(slope > 0, trial, log_heat)
 
@@ -108,7 +108,8 @@ def _misranked(rule: Rule, targets: Targets, scores: Array) -> Array:
 
 def _misranked_pairs(scores: Array, positive: Array, weights: Array) -> Array:
     """The weighted share of pairs in which the negative row outscores the positive. A tie counts half."""
-    scores, up, down = lax.sort((scores, weights * positive, weights * ~positive), num_keys=1)
+    up = jnp.where(positive, weights, 0)
+    scores, up, down = lax.sort((scores, up, weights - up), num_keys=1)
     # The weight of the positives below each run of equal scores, and of those above it.
     step, end = scores[1:] != scores[:-1], jnp.ones(1, bool)
     below = lax.cummax(jnp.where(jnp.append(end, step), jnp.cumsum(up) - up, 0))

@@ -72,7 +72,7 @@ class Checkpoint:
         settings = start.rule, start.learner, start.sampler
         digest = hashlib.sha256(repr((jax.tree.map(lambda _: 0, settings), start.schema)).encode())
         bins = getattr(data.features.numeric, "highest", None)
-        targets, resumed = start.targets, (start.rounds_used, start.rule_state.margins)
+        targets, resumed = start.carry.targets, (start.rounds_used, start.carry.rule_state.margins)
         # A matrix gives the same bytes however it is divided into arrays.
         for leaf in jax.tree.leaves(
             (targets.y, targets.weights, targets.labels, start.key, settings, bins, resumed, data.source)

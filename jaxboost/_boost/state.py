@@ -1,44 +1,61 @@
-"""What one round hands to the next."""
+"""What one round hands to the next, on the device, and the wrapper in which users hold it."""
 
 import functools
-from typing import Self
+from operator import attrgetter
+from typing import Any
 
 from jax import Array
 
 from jaxboost._backend.compiled import jit
+from jaxboost._boost.config import Config
 from jaxboost._core.pytree import PyTree, static
 from jaxboost._core.targets import Targets
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.progress import Progress
-from jaxboost.learners import Learner
-from jaxboost.rules.base import Distribution, Rule, RuleState
-from jaxboost.samplers import Sampler
+from jaxboost.rules.base import Distribution, RuleState
 
 
-class State(Progress, PyTree):
-    """A fit in progress. The features are no part of it, so a batch of states shares them."""
+class Carry(PyTree):
+    """A fit in progress as compiled code sees it. Data sets of similar size have the same shapes."""
 
+    config: Config
+    targets: Targets
     rule_state: RuleState
-    distribution: Distribution
+    learner_state: Any
+    distribution: Distribution  # the row weights for the next round
     rounds_used: Array
     status_code: Array  # COMPLETED for as long as the fit can go on
     last_error: Array
-    targets: Targets
-    rule: Rule
-    learner: Learner
-    sampler: Sampler | None
-    key: Array  # the key's data; a round's key is `fold_in(key, round)`
-    rows: int = static()  # without the padding
-    schema: Schema | None = static()
+
+
+class State(Progress, PyTree):
+    """A fit in progress, from `init` or `step`. It holds no features, so a batch of states shares them.
+
+    It has the `rounds_used`, `status_code`, `labels`, `rule`, `learner`, `sampler` and `key` of the model
+    that `Model.from_steps` would make from it.
+
+    Example:
+        >>> state = jb.init(np.arange(4.0)[:, None], [0, 0, 1, 1], weights=[1, 1, 2, 4])
+        >>> state.weights.round(3).tolist(), int(state.rounds_used), state.status.name
+        ([0.125, 0.125, 0.25, 0.5], 0, 'COMPLETED')
+    """
+
+    carry: Carry
+    schema: Schema = static()
+    rows: int = static()  # the carry may have more: padding, which has weight zero
+
+    rounds_used = property(attrgetter("carry.rounds_used"))
+    status_code = property(attrgetter("carry.status_code"))
+    labels = property(attrgetter("carry.targets.labels"))
+    rule = property(attrgetter("carry.config.rule"))
+    learner = property(attrgetter("carry.config.learner"))
+    sampler = property(attrgetter("carry.config.sampler"))
+    key = property(attrgetter("carry.config.key"))
 
     @property
     def weights(self) -> Array:
-        """`[rows]`: the current distribution, summing to 1."""
-        return _row_weights(self.distribution.weights, self.status_code.ndim, self.rows)
-
-    def anonymous(self) -> Self:
-        """The state without what compiled code need not know; see `Data.anonymous`."""
-        return self.replace(rows=self.targets.weights.shape[-1], schema=None)
+        """`[rows]`: the row weights for the next round, summing to 1."""
+        return _row_weights(self.carry.distribution.weights, self.status_code.ndim, self.rows)
 
 
 @functools.partial(jit, static_argnums=(1, 2))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxboost._backend.sizes import next_power_of_two
+from jaxboost._boost.loop import resized
 from jaxboost._boost.metrics import Metric, staged_error_and_loss
 from jaxboost._boost.state import State
 from jaxboost._core.pytree import array_module, is_traced
@@ -44,8 +46,7 @@ class Validation:
         )
         if patience is not None:
             require_count("patience", patience, 1)
-        assert state.schema is not None
-        labels = state.targets.labels
+        labels = state.labels
         if not isinstance(metric, HostMetric):
             metric = Metric.of(metric, labels.kind)
         try:
@@ -77,8 +78,8 @@ class Validation:
         used, status = on_host((model.rounds_used, model.status_code))
         kept = xp.minimum(best, used).astype(np.int32)
         status = xp.where((kept < used) & is_usable(status), np.int32(Status.EARLY_STOPPED), status)
-        judged = require(~xp.isnan(losses).all(), "The metric is NaN on the validation data in every round.")
-        status = xp.where(xp.logical_not(judged) & is_usable(status), np.int32(Status.BAD_LABELS), status)
+        defined = require(~xp.isnan(losses).all(), "The metric is NaN on the validation data in every round.")
+        status = xp.where(xp.logical_not(defined) & is_usable(status), np.int32(Status.BAD_LABELS), status)
         index = xp.minimum(xp.arange(model.rounds), tried - 1)
         infos = stopped_at(model.infos, kept, model.rounds)
         return model.with_rounds(
@@ -89,10 +90,7 @@ class Validation:
         """The error and the loss after each round."""
         rounds, metric = model.rounds, self.metric
         if not is_traced(model):  # only the rounds that were run, in one of a few lengths that share code
-            length = max(1 << (int(model.rounds_used) - 1).bit_length(), 64)
-            model = model.with_rounds(
-                stopped_at(model.infos, model.rounds_used, length), model.rounds_used, model.status_code
-            )
+            model = resized(model, max(next_power_of_two(int(model.rounds_used)), 64))
         compiled = metric if isinstance(metric, Metric) else Metric("error")
         both: Any = on_host(model.apply(staged_error_and_loss, *self.rows, compiled))
         errors, losses = both.T

@@ -10,7 +10,15 @@ from jaxboost._core.pytree import is_traced
 
 
 class Status(enum.IntEnum):
-    """Why a fit ended. `advice` says what to do about it."""
+    """Why a fit ended. `advice` says what to do about it.
+
+    Example:
+        >>> model = jb.fit(np.arange(4.0)[:, None], [0, 0, 1, 1], rounds=10)
+        >>> print(model.status, model.rounds_used)
+        PERFECT 1
+        >>> model.status.advice
+        'A weak learner got every training row right, so more rounds would change nothing.'
+    """
 
     COMPLETED = 0
     PERFECT = 1

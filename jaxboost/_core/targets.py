@@ -55,10 +55,6 @@ class Labels(PyTree):
         mean = jnp.where(present, by_class, 0).sum(-1, keepdims=True) / self.count
         return jnp.where(present, by_class - mean, 0)
 
-    def as_scores(self, by_class: Array) -> Array:
-        """`[..., classes]` values that sum to zero, in the shape of scores."""
-        return by_class[..., 1] if self.binary else by_class
-
     def by_class(self, scores: Array) -> Array:
         """Scores as `[..., classes]`, with -inf for the classes that are absent."""
         scores = jnp.stack([-scores, scores], axis=-1) if self.binary else scores
@@ -123,7 +119,9 @@ class Targets(PyTree):
         unit = jnp.maximum(jnp.abs(spread).max(), jnp.abs(residual).max())  # squares could overflow
         unit = lax.stop_gradient(jnp.where(unit > 0, unit, 1))
         variance, squared = ((self.weights * (x / unit) ** 2).sum() for x in (spread, residual))
-        return jnp.where(variance > 0, squared / jnp.where(variance > 0, variance, 1), squared > 0)
+        return jnp.where(
+            variance > 0, squared / jnp.where(variance > 0, variance, 1), (squared > 0).astype(float)
+        )
 
 
 def encode(y: Array, weights: Array, classes: Array, kind: Kind) -> tuple[Targets, Array]:
@@ -133,9 +131,8 @@ def encode(y: Array, weights: Array, classes: Array, kind: Kind) -> tuple[Target
         known = jnp.isfinite(codes).all()
     else:
         method = "compare_all" if len(classes) <= 32 else "scan"
-        codes = jnp.searchsorted(
-            classes.astype(float if y.dtype == bool else classes.dtype), y, method=method
-        )
+        comparable = classes.astype(float) if y.dtype == bool else classes
+        codes = jnp.searchsorted(comparable, y, method=method)
         codes = jnp.minimum(codes, len(classes) - 1).astype(jnp.int32)
         known = ((classes[codes] == y) & (y % 1 == 0)).all()
         if kind == "multilabel":

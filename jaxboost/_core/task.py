@@ -1,6 +1,7 @@
 """The weighted problem that a rule sets and a learner solves."""
 
 from collections.abc import Callable
+from typing import Any
 
 from jax import Array
 
@@ -20,9 +21,19 @@ class Task(PyTree):
         num_classes: the number of classes, or None for regression.
         criterion: the rule's preferred split criterion.
         unsampled_weights: for a classifier with a sampler, `weights` before the rows were drawn.
+        state: what the learner carries from round to round; see `Learner.init_state`.
 
     For rules that set one problem per class, `y` and `weights` are `[rows, outputs]`.
     `Learner.fit` never sees that form: it is called once for each output.
+
+    Example:
+        A learner can be tried on a task of your own, outside a fit.
+
+        >>> X, weights = jnp.array([[0.0], [1.0], [4.0], [5.0]]), jnp.full(4, 0.25)
+        >>> task = jb.Task(jnp.array([0, 0, 1, 1]), weights, weights, num_classes=2)
+        >>> learner = jb.NaiveBayes()
+        >>> learner.predict(learner.fit(X, task, jax.random.key(0)), X).argmax(1).tolist()
+        [0, 0, 1, 1]
     """
 
     y: Array
@@ -31,6 +42,7 @@ class Task(PyTree):
     num_classes: int | None = static()
     criterion: str = static(default="gini")
     unsampled_weights: Array | None = None
+    state: Any = None
 
     def unsampled(self) -> "Task":
         """The task from which a tree's leaves take their values."""

@@ -2,8 +2,7 @@
 
 from jaxboost.learners.base import Learner
 from jaxboost.learners.bayes import NaiveBayes
-from jaxboost.learners.linear import LinearSVM, Logistic
-from jaxboost.learners.mlp import MLP
+from jaxboost.learners.network import MLP, LinearSVM, Logistic
 from jaxboost.learners.tree.learner import Tree
 from jaxboost.learners.tree.nodes import Nodes
 

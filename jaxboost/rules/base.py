@@ -1,6 +1,6 @@
-"""What all rules share: weights from margins, and the weighted error."""
+"""The protocol for boosting rules, and what they share: weights from margins, and the weighted error."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxboost._backend.sums import steady_sum
 from jaxboost._core.pytree import PyTree
 from jaxboost._core.settings import Settings, positive
-from jaxboost._core.targets import Kind, Labels, Targets, first_highest
+from jaxboost._core.targets import Kind, Labels, Targets
 from jaxboost._core.task import Task
 from jaxboost.rules.links import one_vs_rest_logits
 
@@ -26,17 +26,18 @@ class RuleState(PyTree):
     scores: Array  # the sum of alpha * votes
     margins: Array  # [rows], or [rows, outputs] if each class is its own problem
     alpha_sum: Array
+    extra: Any = None  # the rule's own state; see `Rule.init_extra`
 
 
 class Distribution(PyTree):
-    """The weights that a rule_state calls for."""
+    """The normalised row weights for the next round."""
 
     weights: Array  # shaped like the margins, summing to 1
     log_total: Array  # the logarithm of their sum before it was made 1
 
 
 class Step(PyTree):
-    """A rule's judgement of one weak hypothesis."""
+    """The alpha and the weighted error of one weak hypothesis, and whether the fit should stop."""
 
     alpha: Array
     error: Array
@@ -49,23 +50,53 @@ class Rule(Settings):
     their own size (Schapire and Singer, 1999, "Improved boosting algorithms using confidence-rated
     predictions").
 
+    A subclass writes `vote`, or starts from a built-in rule. A round calls `task`, trains the learner,
+    and then calls `vote`, `weigh`, `update` and `distribution`. Their `state` has the training rows'
+    `scores` and `margins`, the `alpha_sum`, and the rule's own `extra`.
+
     Attributes:
         learning_rate: multiplies every alpha.
+        kinds: the problems that it solves, among "classes", "multilabel" and "regression".
+        criterion: the split criterion of trees that name none.
+        spent_error: after a round with more error than this, a useless hypothesis ends even a random fit.
+        combination: whether the model is the "sum" or the "median" of the votes, weighted by their alphas.
+        per_class: whether each class is a two-class problem of its own.
+
+    Example:
+        A rule that halves its step in each round.
+
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> class Decaying(jb.Gentle):
+        ...     def init_extra(self, targets):
+        ...         return 1.0
+        ...
+        ...     def update_extra(self, state, alpha, votes, targets):
+        ...         return state.extra / 2
+        ...
+        ...     def weigh(self, votes, state, distribution, targets):
+        ...         step = super().weigh(votes, state, distribution, targets)
+        ...         return step.replace(alpha=step.alpha * state.extra)
+        >>> jb.fit(X, y, rounds=4, rule=Decaying()).history.alpha.tolist()
+        [1.0, 0.5, 0.25, 0.125]
     """
 
     learning_rate: float = positive(1.0)
 
     kinds: ClassVar[tuple[Kind, ...]] = ("classes",)
     criterion: ClassVar[str] = "gini"
-    spent_error: ClassVar[float] = 1.0  # after a round with more error, a useless draw ends a random fit
-    combination: ClassVar[Literal["sum", "median"]] = "sum"  # of the votes, weighted by their alphas
-    per_class: ClassVar[bool] = False  # whether each class is a two-class problem of its own
+    spent_error: ClassVar[float] = 1.0
+    combination: ClassVar[Literal["sum", "median"]] = "sum"
+    per_class: ClassVar[bool] = False
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
-        """Votes, in the shape of scores, from a learner's estimates and the weight behind them."""
+        """Votes, in the shape of scores, from a learner's estimates and the weight behind each.
+
+        An estimate is `[..., classes]` probabilities, or `[...]` means if the task is a regression.
+        """
         raise NotImplementedError
 
-    def task(self, rule_state: RuleState, weights: Array, targets: Targets) -> Task:
+    def task(self, state: RuleState, weights: Array, targets: Targets) -> Task:
         """The problem for the next weak learner."""
         if weights.ndim == 2:
             return Task((targets.signs > 0).astype(jnp.int32), weights, targets.weights, 2, self.criterion)
@@ -77,20 +108,16 @@ class Rule(Settings):
             return ((votes > 0) != (targets.signs > 0)).astype(float)
         return (targets.labels.decide(votes) != targets.y).astype(float)
 
-    def weigh(
-        self, votes: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
-    ) -> Step:
-        """Judge a hypothesis by its votes on all training rows."""
+    def weigh(self, votes: Array, state: RuleState, distribution: Distribution, targets: Targets) -> Step:
+        """The alpha and the error of a hypothesis, from its votes on all training rows."""
         error = (distribution.weights * self.losses(votes, targets)).sum()
         alpha = jnp.asarray(self.learning_rate, float)
         # A sure learner need not outvote the others at once, so go on until the ensemble is right too.
-        perfect = (error == 0) & (targets.error(rule_state.scores + alpha * votes) == 0)
+        perfect = (error == 0) & (targets.error(state.scores + alpha * votes) == 0)
         useless = (distribution.weights * _magnitude(votes, distribution.weights)).sum() < NEGLIGIBLE
         return Step(jnp.where(useless & ~perfect, 0, alpha), error, perfect, useless)
 
-    def margins(
-        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
-    ) -> Array:
+    def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
         """The margins after a round that brought the ensemble to `scores`."""
         return targets.signs * scores
 
@@ -98,13 +125,13 @@ class Rule(Settings):
         """The logarithm of the factor on each sample weight."""
         return -margins
 
-    def log_bound(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
+    def log_bound(self, state: RuleState, distribution: Distribution, targets: Targets) -> Array:
         """The logarithm of the bound on the training error: the product of the weight normalisers."""
         return distribution.log_total
 
-    def log_loss(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
+    def log_loss(self, state: RuleState, distribution: Distribution, targets: Targets) -> Array:
         """The logarithm of the loss that the rule lowers. If it soars, the fit has diverged."""
-        return self.log_bound(rule_state, distribution, targets)
+        return self.log_bound(state, distribution, targets)
 
     def logit_scale(self, labels: Labels) -> Array | float:
         """The `c` for which `c * scores` are the logits, unless the rule is one-vs-rest."""
@@ -120,24 +147,37 @@ class Rule(Settings):
             return one_vs_rest_logits(labels.by_class(scores))
         return labels.by_class(self.logit_scale(labels) * scores)
 
+    def init_extra(self, targets: Targets) -> Any:
+        """The first `state.extra`: any pytree of arrays that the rule carries from round to round."""
+        return None
+
+    def update_extra(self, state: RuleState, alpha: Array, votes: Array, targets: Targets) -> Any:
+        """`state.extra` after a round whose alpha is not zero. It keeps its shapes and types.
+
+        It is not saved: a resumed fit rebuilds it by calling this for each earlier round.
+        """
+        return state.extra
+
     def start(self, targets: Targets) -> RuleState:
-        """The rule_state of an empty ensemble."""
-        scores = jnp.zeros((len(targets.y), *targets.labels.score_shape), float)
+        """The state of an empty ensemble."""
+        scores, zero = jnp.zeros((len(targets.y), *targets.labels.score_shape), float), jnp.zeros((), float)
         margins = scores if self._by_class(targets) else jnp.zeros(len(scores), float)
-        return self.update(
-            RuleState(scores, margins, jnp.zeros((), float)), jnp.zeros((), float), scores, targets
-        )
+        return self.update(RuleState(scores, margins, zero, self.init_extra(targets)), zero, scores, targets)
 
-    def update(self, rule_state: RuleState, alpha: Array, votes: Array, targets: Targets) -> RuleState:
-        """Add one hypothesis to the ensemble."""
-        scores = rule_state.scores + alpha * votes
-        return RuleState(
-            scores, self.margins(rule_state, alpha, votes, scores, targets), rule_state.alpha_sum + alpha
-        )
+    def update(self, state: RuleState, alpha: Array, votes: Array, targets: Targets) -> RuleState:
+        """Add one hypothesis to the ensemble. With an alpha of zero, nothing changes."""
+        alpha_sum = state.alpha_sum + alpha
+        if self.combination == "sum":
+            scores = state.scores + alpha * votes
+        else:  # a running median would need every hypothesis, so the running mean stands in for it
+            scores = state.scores + alpha / jnp.where(alpha_sum > 0, alpha_sum, 1) * (votes - state.scores)
+        extra = self.update_extra(state, alpha, votes, targets)
+        extra = jax.tree.map(lambda new, old: jnp.where(alpha == 0, old, new), extra, state.extra)
+        return RuleState(scores, self.margins(state, alpha, votes, scores, targets), alpha_sum, extra)
 
-    def distribution(self, rule_state: RuleState, targets: Targets) -> Distribution:
-        """Weights come afresh from the margins in each round, so a row that underflowed can return."""
-        terms, log_unit, counted = scaled_weights(self.log_weights(rule_state.margins), targets)
+    def distribution(self, state: RuleState, targets: Targets) -> Distribution:
+        """The next round's weights, made afresh from the margins, so a row that underflowed can return."""
+        terms, log_unit, counted = scaled_weights(self.log_weights(state.margins), targets)
         total = jnp.maximum(steady_sum(terms), _LEAST_SHARE)  # so a resumed fit has the bits of a long one
         # A weight of exactly zero would mean that the row is absent.
         return Distribution(terms / total + jnp.where(counted, _LEAST_SHARE, 0), jnp.log(total) + log_unit)
@@ -158,7 +198,7 @@ def scaled_weights(
     """
     weights, log_weights = targets.weights, targets.log_weights
     if exponents.ndim == 2:
-        weights = weights[:, None] * targets.labels.present[None]
+        weights = weights[:, None] * targets.labels.present.astype(weights.dtype)[None]
         log_weights, exponents = log_weights[:, None], exponents - jnp.log(targets.labels.present.sum())
     counted = (weights > 0) & among
     log_unit = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
@@ -169,10 +209,3 @@ def scaled_weights(
 
 def _magnitude(votes: Array, like: Array) -> Array:
     return jnp.abs(votes) if votes.ndim == like.ndim else jnp.abs(votes).max(-1)
-
-
-def heaviest_class(estimate: Array, labels: Labels) -> Array:
-    """One-hot `[..., classes]`: the present class of the highest estimate, the first of any that tie."""
-    estimate = jnp.where(jnp.broadcast_to(labels.present, estimate.shape), estimate, -jnp.inf)
-    first = first_highest(estimate, NEGLIGIBLE)
-    return jnp.where(first[..., None] < labels.outputs, jax.nn.one_hot(first, labels.outputs), jnp.nan)

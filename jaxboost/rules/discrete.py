@@ -1,18 +1,11 @@
 """Rules whose weak hypotheses vote for one class, with one weight alpha for each round."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core.targets import Labels, Targets
-from jaxboost.rules.base import (
-    NEGLIGIBLE,
-    Distribution,
-    Rule,
-    RuleState,
-    Step,
-    heaviest_class,
-    scaled_weights,
-)
+from jaxboost._core.targets import Labels, Targets, first_highest
+from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, RuleState, Step, scaled_weights
 
 
 class Discrete(Rule):
@@ -24,39 +17,39 @@ class Discrete(Rule):
 
     Freund and Schapire (1997), "A decision-theoretic generalization of on-line learning and an
     application to boosting". Zhu, Zou, Rosset and Hastie (2009), "Multi-class AdaBoost".
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> history = jb.fit(X, y, rounds=20, rule=jb.Discrete()).history
+        >>> np.allclose(history.alpha, np.log((1 - history.error) / history.error) / 2, atol=1e-4)
+        True
     """
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
-        chosen = heaviest_class(estimate, labels)
+        chosen = _heaviest_class(estimate, labels)
         votes = chosen - (1 - chosen) / (labels.count - 1)
-        return labels.as_scores(
-            votes if labels.binary else votes * jnp.broadcast_to(labels.present, votes.shape)
-        )
+        present = jnp.broadcast_to(labels.present, votes.shape).astype(votes.dtype)
+        return votes[..., 1] if labels.binary else votes * present
 
     def losses(self, votes: Array, targets: Targets) -> Array:
         return (targets.own(votes) <= 0).astype(float)
 
-    def weigh(
-        self, votes: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
-    ) -> Step:
-        error, log_odds, perfect = error_and_odds(
-            self, self.losses(votes, targets), rule_state, distribution, targets
-        )
+    def weigh(self, votes: Array, state: RuleState, distribution: Distribution, targets: Targets) -> Step:
+        error, log_odds, perfect = error_and_odds(self, votes, state, distribution, targets)
         count = targets.labels.count
         useless = error >= 1 - 1 / count - NEGLIGIBLE
         alpha = jnp.where(useless, 0, self.learning_rate / 2 * (log_odds + jnp.log(count - 1)))
         # A perfect hypothesis decides the vote if it outweighs all the others together.
-        alpha = jnp.where(perfect, rule_state.alpha_sum * (1 + NEGLIGIBLE) + 0.5, alpha)
+        alpha = jnp.where(perfect, state.alpha_sum * (1 + NEGLIGIBLE) + 0.5, alpha)
         return Step(alpha, error, perfect, useless)
 
-    def margins(
-        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
-    ) -> Array:
-        return before.margins + alpha * (1 - 2 * self.losses(votes, targets))
+    def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
+        return state.margins + alpha * (1 - 2 * self.losses(votes, targets))
 
-    def log_loss(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
+    def log_loss(self, state: RuleState, distribution: Distribution, targets: Targets) -> Array:
         # With more than two classes the bound may grow, while this, SAMME's own loss, falls.
-        return distribution.log_total - rule_state.alpha_sum * (1 - 2 / targets.labels.count)
+        return distribution.log_total - state.alpha_sum * (1 - 2 / targets.labels.count)
 
     def logit_scale(self, labels: Labels) -> Array:
         return 2 * (labels.count - 1) / labels.count
@@ -70,11 +63,16 @@ class Mada(Discrete):
     Under that cap a two-class score estimates the whole log-odds, so the probability is `sigmoid(F)`.
 
     Domingo and Watanabe (2000), "MadaBoost: a modification of AdaBoost".
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=20, rule=jb.Mada())
+        >>> np.allclose(model.predict_proba(X)[:, 1], jax.nn.sigmoid(model.decision_function(X)), atol=1e-5)
+        True
     """
 
-    def margins(
-        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
-    ) -> Array:
+    def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
         return super().logit_scale(targets.labels) * targets.own(scores)
 
     def log_weights(self, margins: Array) -> Array:
@@ -85,14 +83,22 @@ class Mada(Discrete):
 
 
 def error_and_odds(
-    rule: Rule, losses: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
+    rule: Rule, votes: Array, state: RuleState, distribution: Distribution, targets: Targets
 ) -> tuple[Array, Array, Array]:
     """The weighted error `e`, `ln((1 - e) / e)`, and whether no row at all is wrong.
 
     The error can underflow to zero while rows are still wrong, so it is summed as a logarithm.
     """
-    terms, log_unit, _ = scaled_weights(rule.log_weights(rule_state.margins), targets, losses > 0)
+    losses = rule.losses(votes, targets)
+    terms, log_unit, _ = scaled_weights(rule.log_weights(state.margins), targets, losses > 0)
     perfect = log_unit == -jnp.inf
     log_error = jnp.log(jnp.where(perfect, 1, (terms * losses).sum())) + log_unit - distribution.log_total
     log_error = jnp.minimum(jnp.where(perfect, -1, log_error), -NEGLIGIBLE)
     return jnp.where(perfect, 0, jnp.exp(log_error)), jnp.log(-jnp.expm1(log_error)) - log_error, perfect
+
+
+def _heaviest_class(estimate: Array, labels: Labels) -> Array:
+    """One-hot `[..., classes]`: the present class of the highest estimate, the first of any that tie."""
+    estimate = jnp.where(jnp.broadcast_to(labels.present, estimate.shape), estimate, -jnp.inf)
+    first = first_highest(estimate, NEGLIGIBLE)
+    return jnp.where(first[..., None] < labels.outputs, jax.nn.one_hot(first, labels.outputs), jnp.nan)

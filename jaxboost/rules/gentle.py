@@ -15,6 +15,15 @@ class Gentle(Rule):
     weighs `exp(-y F)`. More classes, or several labels on a row, are expanded as in `MH`.
 
     Friedman, Hastie and Tibshirani (2000), "Additive logistic regression", algorithms 4 and 5.
+
+    Example:
+        A vote lies between -1 and 1.
+
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> scores = jb.fit(X, y, rounds=1, rule=jb.Gentle()).decision_function(X)
+        >>> print(f"{scores.min():.2f} {scores.max():.2f}")
+        -0.88 0.83
     """
 
     kinds: ClassVar[tuple[Kind, ...]] = ("classes", "multilabel")

@@ -25,15 +25,21 @@ class Logit(Rule):
 
     Attributes:
         max_response: the limit on `|z|`. The paper suggests 2 to 4.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=10, rule=jb.Logit())
+        >>> bits = -np.log2(model.predict_proba(X)[np.arange(len(y)), y]).mean()
+        >>> np.allclose(model.history.bound[-1], bits, rtol=1e-3)
+        True
     """
 
     max_response: float = positive(4.0)
 
     per_class: ClassVar[bool] = True
 
-    def margins(
-        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
-    ) -> Array:
+    def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
         """The log-odds that each answer, "this class" or "not this class", is given correctly."""
         if targets.labels.binary:
             return 2 * targets.signs * scores
@@ -51,18 +57,17 @@ class Logit(Rule):
         log_size = jnp.minimum(jnp.maximum(-margins, 0) + tail, jnp.log(self.max_response))
         return -jnp.maximum(margins, 0) - tail - log_size
 
-    def task(self, rule_state: RuleState, weights: Array, targets: Targets) -> Task:
-        size = 1 + jnp.exp(jnp.minimum(-rule_state.margins, jnp.log(self.max_response)))
+    def task(self, state: RuleState, weights: Array, targets: Targets) -> Task:
+        size = 1 + jnp.exp(jnp.minimum(-state.margins, jnp.log(self.max_response)))
         return Task(targets.signs * jnp.minimum(size, self.max_response), weights, targets.weights, None)
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         return (labels.count - 1) / labels.count * (estimate if labels.binary else labels.centre(estimate))
 
-    def log_bound(self, rule_state: RuleState, distribution: Distribution, targets: Targets) -> Array:
-        margins = rule_state.margins if targets.labels.binary else targets.own(rule_state.margins)
-        return jnp.log(
-            (targets.weights * jax.nn.softplus(-margins)).sum() / jnp.log(2) + jnp.finfo(float).tiny
-        )
+    def log_bound(self, state: RuleState, distribution: Distribution, targets: Targets) -> Array:
+        margins = state.margins if targets.labels.binary else targets.own(state.margins)
+        bits = (targets.weights * jax.nn.softplus(-margins)).sum() / jnp.log(2)
+        return jnp.log(bits + jnp.finfo(float).tiny)
 
     def is_one_vs_rest(self, labels: Labels) -> bool:
         return False

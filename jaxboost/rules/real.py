@@ -30,6 +30,15 @@ class Real(Rule):
 
     Attributes:
         smoothing: a share of all the weight, added to each class so that pure leaves stay finite.
+
+    Example:
+        After one round, a row's probability is the share of the class in its leaf.
+
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> rates = jb.fit(X, y, rounds=1, rule=jb.Real()).predict_proba(X)[:, 1]
+        >>> print(f"{rates.mean():.2f} {y.mean():.2f}")
+        0.63 0.63
     """
 
     smoothing: float = positive(1e-4)
@@ -37,12 +46,11 @@ class Real(Rule):
     criterion: ClassVar[str] = "exponential"
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
-        log_masses = jnp.log(estimate * weight[..., None] + self.smoothing)
-        return labels.as_scores((labels.count - 1) * labels.centre(log_masses))
+        log_weights = jnp.log(estimate * weight[..., None] + self.smoothing)
+        votes = (labels.count - 1) * labels.centre(log_weights)
+        return votes[..., 1] if labels.binary else votes
 
-    def margins(
-        self, before: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets
-    ) -> Array:
+    def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
         labels = targets.labels
         if labels.binary:
             return targets.own(scores)
@@ -67,6 +75,14 @@ class MH(Rule):
 
     Attributes:
         smoothing: as in `Real`.
+
+    Example:
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> Y = np.column_stack([y, X[:, 1] > 20])  # two labels on each row
+        >>> predicted = jb.fit(X, Y, rounds=20, rule=jb.MH()).predict(X)
+        >>> print(predicted.shape, (predicted == Y).mean() > 0.97)
+        (569, 2) True
     """
 
     smoothing: float = positive(1e-4)
@@ -77,5 +93,5 @@ class MH(Rule):
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         smoothing = self.smoothing if labels.binary else self.smoothing / labels.count
-        log_masses = jnp.log(estimate * weight[..., None] + smoothing)
-        return (log_masses[..., 1] - log_masses[..., 0]) / 2
+        log_weights = jnp.log(estimate * weight[..., None] + smoothing)
+        return (log_weights[..., 1] - log_weights[..., 0]) / 2

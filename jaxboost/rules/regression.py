@@ -32,6 +32,13 @@ class R2(Rule):
 
     Attributes:
         loss: "linear" (the share itself), "square", or "exponential" (`1 - exp(-share)`).
+
+    Example:
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> model = jb.fit(X, y, rounds=20, rule=jb.R2())
+        >>> print(np.corrcoef(model.predict(X), y)[0, 1] > 0.6)
+        True
     """
 
     loss: str = static(default="linear")
@@ -44,7 +51,7 @@ class R2(Rule):
         if self.loss not in _LOSSES:
             raise ValueError(f"loss must be one of {list(_LOSSES)}; got {self.loss!r}.")
 
-    def task(self, rule_state: RuleState, weights: Array, targets: Targets) -> Task:
+    def task(self, state: RuleState, weights: Array, targets: Targets) -> Task:
         return Task(targets.y, weights, targets.weights, None)
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
@@ -58,22 +65,14 @@ class R2(Rule):
         share = size / jnp.where(largest > 0, largest, 1)
         return _LOSSES[self.loss](jnp.where(share > 1, 1, share))
 
-    def weigh(
-        self, votes: Array, rule_state: RuleState, distribution: Distribution, targets: Targets
-    ) -> Step:
-        error, log_odds, perfect = error_and_odds(
-            self, self.losses(votes, targets), rule_state, distribution, targets
-        )
+    def weigh(self, votes: Array, state: RuleState, distribution: Distribution, targets: Targets) -> Step:
+        error, log_odds, perfect = error_and_odds(self, votes, state, distribution, targets)
         useless = error >= 0.5
         # A poor first hypothesis is still a model. Its tiny alpha lets any later one overrule it.
-        alpha = jnp.where(useless, NEGLIGIBLE * (rule_state.alpha_sum == 0), self.learning_rate * log_odds)
-        alpha = jnp.where(perfect, rule_state.alpha_sum * (1 + NEGLIGIBLE) + 1, alpha)
+        least = jnp.where(state.alpha_sum == 0, NEGLIGIBLE, 0)
+        alpha = jnp.where(useless, least, self.learning_rate * log_odds)
+        alpha = jnp.where(perfect, state.alpha_sum * (1 + NEGLIGIBLE) + 1, alpha)
         return Step(alpha, error, perfect, useless)
 
-    def update(self, rule_state: RuleState, alpha: Array, votes: Array, targets: Targets) -> RuleState:
-        """A running median would need every hypothesis, so the rule_state holds the running mean."""
-        alpha_sum = rule_state.alpha_sum + alpha
-        scores = rule_state.scores + alpha / jnp.where(alpha_sum > 0, alpha_sum, 1) * (
-            votes - rule_state.scores
-        )
-        return RuleState(scores, rule_state.margins + alpha * (1 - self.losses(votes, targets)), alpha_sum)
+    def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
+        return state.margins + alpha * (1 - self.losses(votes, targets))

@@ -13,7 +13,7 @@ from jax import lax
 from samples import assert_identical, assert_same_trees, blobs, breast_cancer
 
 import jaxboost as jb
-from jaxboost._boost import fit as fitting
+from jaxboost._boost.chunks import ChunkedFit
 
 X, y = blobs()
 X_VAL, Y_VAL = blobs(seed=1)
@@ -241,7 +241,7 @@ def test_progress_shows_the_error_only_when_wanted(capsys):
 
 
 def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
-    path, advance = tmp_path / "fit.jb", fitting._Run.advance
+    path, advance = tmp_path / "fit.jb", ChunkedFit.advance
 
     def interrupt(run, limit):
         if run.done:
@@ -249,7 +249,7 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path, monkeypatch):
         advance(run, limit)
 
     with monkeypatch.context() as patch:
-        patch.setattr(fitting._Run, "advance", interrupt)
+        patch.setattr(ChunkedFit, "advance", interrupt)
         with pytest.raises(KeyboardInterrupt):
             jb.fit(X, y, 300, checkpoint=path)
     assert 0 < jb.load(path).rounds_used < 300
@@ -294,3 +294,12 @@ def test_importing_loads_no_extra_and_changes_no_setting():
         "print(*{'sklearn', 'optax', 'tqdm', 'pandas', 'matplotlib', 'onnx', 'shap'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", program]).strip()
+
+
+def test_ties_go_to_each_feature_alike_over_rounds_and_keys():
+    copies = np.repeat(X[:, :1], 4, axis=1)
+    chosen = np.stack([jb.fit(copies, y, 40, key=key).hypotheses.feature[:, 0] for key in range(40)])
+    assert len(np.unique(chosen, axis=0)) == 40
+    np.testing.assert_allclose(np.bincount(chosen.ravel()) / chosen.size, 0.25, atol=0.04)
+    for table in (chosen, chosen.T):
+        assert np.mean(table[1:] == table[:-1]) == pytest.approx(0.25, abs=0.04)

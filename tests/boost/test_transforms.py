@@ -274,3 +274,14 @@ def test_x64_finds_the_same_trees(rows, depth, bins):
         assert double.decision_function(X).dtype == np.float64
         np.testing.assert_array_equal(double.hypotheses.feature, single.hypotheses.feature)
         np.testing.assert_allclose(double.history.alpha, single.history.alpha, rtol=1e-4)
+
+
+@slow
+def test_a_batch_of_hand_written_loops_gives_a_batch_of_models():
+    data, rates = jb.prepare(X), np.float32([1, 0.5])
+    states = jax.vmap(lambda rate: jb.init(data, y, rule=jb.Discrete(rate)))(rates)
+    step = jax.vmap(lambda state: jb.step(state, data))
+    states, infos = jax.lax.scan(lambda states, _: step(states), states, length=8)
+    assert (states.weights.shape, states.status.tolist()) == ((2, 96), [0, 0])
+    for model, rate in zip(jax.vmap(jb.Model.from_steps, (0, 1))(states, infos), rates, strict=True):
+        assert_same_trees(model, jb.fit(data, y, 8, rule=jb.Discrete(rate)))

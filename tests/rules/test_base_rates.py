@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -18,6 +19,15 @@ RATES = {
 }
 RULES = [jb.Discrete(), jb.Mada(), jb.Real(), jb.Gentle(), jb.MH(), jb.Logit()]
 SAMPLERS = [None, jb.Bootstrap(), jb.Subsample(), jb.Undersample()]
+
+
+class AnySampler(jb.Sampler):
+    """Draws as one of `SAMPLERS` does. The choice is a leaf, so all of them share a compiled fit."""
+
+    number: int = 3
+
+    def factors(self, weights, truth, key):
+        return jax.lax.switch(self.number - 1, [each.factors for each in SAMPLERS[1:]], weights, truth, key)
 
 
 @functools.cache
@@ -39,7 +49,7 @@ def auc(y, probabilities):
     [
         pytest.param(
             rule,
-            sampler,
+            sampler and AnySampler(j),
             rates,
             id=f"{type(rule).__name__}-{type(sampler).__name__}-{name}",
             marks=[] if (i, j, len(rates)) == (0, 3, 2) else [pytest.mark.slow],
@@ -66,7 +76,7 @@ def test_it_ranks_well_and_keeps_the_base_rates(rule, sampler, rates):
 def test_undersampling_with_balanced_weights_treats_the_classes_alike(name):
     rates = np.array(RATES[name])
     X, X_test, y, true = mixture(RATES[name])
-    model = jb.fit(X, y, 50, sampler=jb.Undersample(), weights=1 / rates[y])
+    model = jb.fit(X, y, 50, sampler=AnySampler(), weights=1 / rates[y])
     assert np.mean(model.history.alpha > 0) > 0.8
     best = np.average((true / rates).argmax(1) == y, weights=1 / rates[y])
     assert np.average(model.predict(X_test) == y, weights=1 / rates[y]) > best - 0.1
@@ -81,5 +91,5 @@ def test_samme_r_does_not_forget_the_rows_where_it_has_ruled_a_class_out():
 
 def test_early_stopping_sees_progress_on_a_rare_class():
     X, X_test, y, true = mixture(RATES["1%"])
-    model = jb.fit(X, y, 64, sampler=jb.Undersample(), validation=(X_test, y), patience=20)
+    model = jb.fit(X, y, 64, sampler=AnySampler(), validation=(X_test, y), patience=20)
     assert auc(y, np.asarray(model.predict_proba(X_test))) > auc(y, true) - 0.06

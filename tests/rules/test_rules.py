@@ -12,8 +12,9 @@ from scipy import special, stats
 
 import jaxboost as jb
 from jaxboost._backend.tuning import default_tuning
+from jaxboost.learners.base import _draw_rows
 from jaxboost.rules.links import one_vs_rest_logits
-from jaxboost.samplers import _poisson_quantile, _uniform, draw_rows
+from jaxboost.samplers import _poisson_quantile, _uniform
 
 ROUNDS, RATE = 6, 0.7
 
@@ -110,10 +111,12 @@ def test_files_of_format_1_keep_their_probabilities(name):
 
 def test_bootstrap_counts_are_poisson():
     levels = (jnp.arange(100_000) + 0.5) / 100_000
-    for mean in (0.01, 1, 3.9, 4, 50):
+    for mean in (0.01, 1, 3.9, 4, 10, 50):
         counts = _poisson_quantile(jnp.full(len(levels), mean, float), levels)
         exact = stats.poisson.ppf(levels, mean)
-        assert np.abs(counts - exact).max() <= (1 if mean > 3 else 0) + (mean >= 4)  # an expansion from 4 on
+        assert np.abs(counts - exact).max() <= 1
+        assert np.mean(counts != exact) < (1e-4 if mean < 4 else 0.01)  # an expansion from 4 on
+        assert mean > 3 or (counts == exact).all()
         assert counts.var() == pytest.approx(mean, rel=0.01)
         assert counts.mean() == pytest.approx(mean, rel=0.01, abs=0.002)
 
@@ -129,7 +132,7 @@ def test_draws_are_uniform_and_unrelated_across_rows_and_keys():
 
 def test_rows_are_drawn_in_proportion_to_their_weights():
     weights = np.tile(np.float32([0, 1, 3, 0, 6]), 10_000) / 100_000
-    drawn = jax.jit(draw_rows, static_argnums=2)(weights, jax.random.key(0), default_tuning())
+    drawn = jax.jit(_draw_rows, static_argnums=2)(weights, jax.random.key(0), default_tuning())
     shares = np.bincount(np.asarray(drawn) % 5, minlength=5) / 50_000
     np.testing.assert_allclose(shares, [0, 0.1, 0.3, 0, 0.6], atol=0.01)
     assert shares[0] == shares[3] == 0
@@ -138,7 +141,7 @@ def test_rows_are_drawn_in_proportion_to_their_weights():
 def test_undersampling_keeps_the_rare_class_and_as_many_of_the_other():
     X, y = blobs(rows=5000)
     y = (np.arange(5000) < 500).astype(int)
-    truth = jb.init(X, y).targets
+    truth = jb.init(X, y).carry.targets
     kept = np.asarray(jb.Undersample().factors(truth.weights, truth, jax.random.key(0)))[:5000]
     assert (kept[:500] == 1).all()
     assert 430 < np.count_nonzero(kept[500:]) < 570
@@ -198,3 +201,27 @@ def test_flipped_labels_are_the_first_suspects():
     noisy = np.where(np.isin(np.arange(len(y)), flipped), 1 - y, y)
     suspects = np.asarray(jb.fit(X, noisy, 50).suspects(X, noisy))
     assert np.isin(suspects[:40], flipped).mean() >= 0.6  # chance would give 0.09
+
+
+@pytest.mark.parametrize(
+    ("rule", "classes", "options"),
+    [
+        (jb.Discrete(), 3, {"sampler": jb.Undersample()}),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (jb.Mada(), 2, {"validation": blobs(), "metric": "auc"}),
+                (jb.Real(), 3, {"validation": blobs(3)}),
+                (jb.Gentle(), 2, {"sampler": jb.Subsample()}),
+                (jb.MH(), 3, {"learner": jb.MLP()}),
+                (jb.Logit(), 3, {"learner": jb.LinearSVM()}),
+                (jb.R2(), None, {"sampler": jb.Bootstrap()}),
+            ]
+        ),
+    ],
+)
+def test_nothing_is_promoted_to_another_type_or_rank(rule, classes, options):
+    options = {"rule": rule, "learner": jb.NaiveBayes(), "num_classes": classes, **options}
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        scores = jax.eval_shape(lambda X, y: jb.fit(X, y, 3, **options).decision_function(X), *blobs(classes))
+    assert scores.dtype == np.float32

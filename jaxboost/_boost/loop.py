@@ -1,0 +1,64 @@
+"""The compiled loop over rounds, and the model that is made from its records."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost._backend.compiled import jit
+from jaxboost._boost.round import run_round
+from jaxboost._boost.state import Carry, State
+from jaxboost._core.pytree import array_module
+from jaxboost._core.status import Status
+from jaxboost._model.model import Model
+from jaxboost._model.records import Info, join, stopped_at, take_rounds
+from jaxboost._search.features import Features
+
+MAX_ROUNDS = 10_000_000
+
+
+def info_shapes(carry: Carry, features: Features) -> Info:
+    """The shapes of one round's record, without running it."""
+    return run_round.eval_shape(carry, features)[1]
+
+
+@functools.partial(jit, static_argnames="length")
+def run_rounds(
+    carry: Carry, features: Features, length: int, count: Array | None = None
+) -> tuple[Carry, Info]:
+    """Scan over `length` rounds. Gives the last carry, and the records stacked on a `[length]` axis.
+
+    Args:
+        count: skip the rounds past this number or past a stop, so that one program serves any number.
+            That is for concrete fits only: under `vmap`, a branch would copy the data for each run.
+    """
+
+    def skip(carry: Carry) -> tuple[Carry, Info]:
+        return carry, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), info_shapes(carry, features))
+
+    def one(carry: Carry, i: Array) -> tuple[Carry, Info]:
+        if count is None:
+            return run_round(carry, features)
+        wanted = (i < count) & (carry.status_code == int(Status.COMPLETED))
+        return lax.cond(wanted, lambda: run_round(carry, features), lambda: skip(carry))
+
+    return lax.scan(one, carry, jnp.arange(length))
+
+
+def assemble(state: State, earlier: Model | None, parts: list[Info], rounds: int) -> Model:
+    """The model with `rounds` records: the rounds that `earlier` used, and then `parts`."""
+    infos = join(parts if earlier is None else [earlier.infos, *parts])
+    if earlier is not None:
+        xp = array_module(state, earlier)
+        used, index = xp.asarray(earlier.rounds_used), xp.arange(len(infos.alpha))
+        index = xp.where(index < used, index, index - used + earlier.stored_rounds)
+        infos = take_rounds(infos, xp.minimum(index, len(infos.alpha) - 1))
+    model = Model.from_steps(state, infos)
+    return model if model.rounds == rounds else resized(model, rounds)
+
+
+def resized(model: Model, rounds: int) -> Model:
+    """The model with `rounds` records, of which those that it did not use repeat the last."""
+    used = model.rounds_used
+    return model.with_rounds(stopped_at(model.infos, used, rounds), used, model.status_code)
