@@ -12,7 +12,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
 
-from jaxboost._boost.fit import MAX_ROUNDS, fit
+from jaxboost._boost.fit import fit
+from jaxboost._boost.loop import MAX_ROUNDS
 from jaxboost._core.status import Status, require, require_count
 from jaxboost._inputs.names import frame_names
 from jaxboost._inputs.schema import Converted, Encoded, infer

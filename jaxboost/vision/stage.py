@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._boost.round import init, step
+from jaxboost._boost.steps import init, step
 from jaxboost._core.status import Status, require, require_count
 from jaxboost._search.prepare import prepare
 from jaxboost.learners import Nodes, Tree
@@ -55,7 +55,7 @@ class OperatingPoint(NamedTuple):
 
 
 def train_stage(
-    recipe: StageSettings,
+    settings: StageSettings,
     patches: np.ndarray,
     is_object: np.ndarray,
     in_use: np.ndarray,
@@ -68,33 +68,33 @@ def train_stage(
     `report` is called after each round, with the number of trees.
     """
     objects, others = in_use & is_object, in_use & ~is_object
-    data = prepare(recipe.bank.on(patches))
+    data = prepare(settings.bank.on(patches))
     weights = objects / objects.sum() + others / others.sum()
-    state = init(data, is_object, rule=recipe.rule, learner=recipe.learner, weights=weights, key=key)
+    state = init(data, is_object, rule=settings.rule, learner=settings.learner, weights=weights, key=key)
     trees: list[Cascade] = []
-    cut = OperatingPoint(-math.inf, 1, 1)
+    point = OperatingPoint(-math.inf, 1, 1)
     while (
-        len(trees) < recipe.max_trees
-        and cut.false_alarm_rate > recipe.false_alarm_rate
+        len(trees) < settings.max_trees
+        and point.false_alarm_rate > settings.false_alarm_rate
         and state.status == Status.COMPLETED
     ):
         state, info = step(state, data)
-        votes = info.alpha * recipe.rule.vote(
-            info.hypothesis.value, info.hypothesis.leaf_weight, state.targets.labels
+        votes = info.alpha * settings.rule.vote(
+            info.hypothesis.value, info.hypothesis.leaf_weight, state.labels
         )
-        nodes, votes, scores = jax.device_get((info.hypothesis, votes, state.rule_state.scores))
-        trees.append(_as_cascade(nodes, votes, recipe.bank))
-        cut = _cut(scores[: len(patches)][objects], scores[: len(patches)][others], recipe.hit_rate)
-        report(len(trees), cut)
-    if cut.false_alarm_rate == 1:
+        nodes, votes, scores = jax.device_get((info.hypothesis, votes, state.carry.rule_state.scores))
+        trees.append(_as_cascade(nodes, votes, settings.bank))
+        point = _operating_point(scores[: len(patches)][objects], scores[: len(patches)][others], settings.hit_rate)
+        report(len(trees), point)
+    if point.false_alarm_rate == 1:
         return None
     stage = Cascade.join(trees).replace(
-        stage_sizes=(len(trees),), stage_thresholds=np.array([cut.threshold], np.float32)
+        stage_sizes=(len(trees),), stage_thresholds=np.array([point.threshold], np.float32)
     )
-    return stage, cut
+    return stage, point
 
 
-def _cut(object_scores: np.ndarray, other_scores: np.ndarray, hit_rate: float) -> OperatingPoint:
+def _operating_point(object_scores: np.ndarray, other_scores: np.ndarray, hit_rate: float) -> OperatingPoint:
     """The threshold that rejects the most negatives while keeping `hit_rate` of the positives."""
     losses = int(len(object_scores) * (1 - hit_rate))
     lowest_kept = np.partition(object_scores, losses)[losses]
