@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxboost._backend.sizes import ceil_div
-from jaxboost._core import extras
+from jaxboost._core.extras import import_optional
 from jaxboost._core.status import require, require_count
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.explanations.trees import (
@@ -255,7 +255,7 @@ def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None)
         f"boxes must be [n, 4]: x, y, width, height; got shape {boxes.shape}.",
     )
     require(scores is None or np.shape(scores) == (len(boxes),), "scores must hold one number for each box.")
-    ax, rectangle = _axes(ax), extras.require("matplotlib.patches", "plot").Rectangle
+    ax, rectangle = _axes(ax), import_optional("matplotlib.patches", "plot").Rectangle
     ax.imshow(pixels, "gray", vmin=0, vmax=255)
     for i, (x, y, width, height) in enumerate(boxes.reshape(-1, 4) - [0.5, 0.5, 0, 0]):  # to pixels' corners
         ax.add_patch(rectangle((x, y), width, height, fill=False, edgecolor="lime", linewidth=1.5))
@@ -267,7 +267,9 @@ def boxes(image: Any, boxes: Any, scores: Any = None, *, ax: Axes | None = None)
 
 
 def _axes(ax: Axes | None) -> Axes:
-    return extras.require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
+    return (
+        import_optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1] if ax is None else ax
+    )
 
 
 def _require_model(model: Any, plot: str) -> None:

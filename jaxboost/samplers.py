@@ -37,7 +37,7 @@ class Sampler(Settings):
         raise NotImplementedError
 
 
-class Bootstrap(Sampler):
+class Bootstrap(Sampler, saved_as="Bootstrap"):
     """Boosting by resampling: rows are drawn with replacement, in proportion to their weights.
 
     Of `n` rows, one of weight `w` is drawn Poisson(`n w`) times, and then weighs that count
@@ -59,7 +59,7 @@ class Bootstrap(Sampler):
         return counts / jnp.where(counts > 0, weights, 1)
 
 
-class Subsample(Sampler):
+class Subsample(Sampler, saved_as="Subsample"):
     """Keep each row with probability `fraction` (Friedman, 2002, "Stochastic gradient boosting").
 
     Example:
@@ -74,7 +74,7 @@ class Subsample(Sampler):
         return (_uniform(key, len(weights)) < self.fraction).astype(float)
 
 
-class Undersample(Sampler):
+class Undersample(Sampler, saved_as="Undersample"):
     """RUSBoost: keep all of the rarest class, and about `ratio` times as many rows of each other.
 
     Within a class, a row's chance is in proportion to its weight, up to 1, and the weight of a row

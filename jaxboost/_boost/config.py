@@ -11,6 +11,7 @@ from jaxboost._core.keys import key_data
 from jaxboost._core.pytree import PyTree, is_traced
 from jaxboost._core.settings import as_arrays, check_settings
 from jaxboost._core.status import require
+from jaxboost._model.fitted import require_usable
 from jaxboost._model.model import Model
 from jaxboost._model.records import on_host
 from jaxboost.learners import Learner, Tree
@@ -36,7 +37,7 @@ class Config(PyTree):
         _require_instance("sampler", sampler, Sampler, "jb.Subsample(0.5)")
         _require_instance("resume", resume, Model, "the result of jb.fit")
         if resume is not None:
-            resume.require_usable()
+            require_usable(resume)
             require(
                 not resume.batch_shape, "resume is a batch of models. Pick one, or resume inside jax.vmap."
             )

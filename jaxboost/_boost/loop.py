@@ -11,6 +11,7 @@ from jaxboost._boost.round import run_round
 from jaxboost._boost.state import Carry, State
 from jaxboost._core.pytree import array_module
 from jaxboost._core.status import Status
+from jaxboost._model.fitted import infos_of, stored_rounds, with_rounds
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info, join, stopped_at, take_rounds
 from jaxboost._search.features import Features
@@ -48,11 +49,11 @@ def run_rounds(
 
 def assemble(state: State, earlier: Model | None, parts: list[Info], rounds: int) -> Model:
     """The model with `rounds` records: the rounds that `earlier` used, and then `parts`."""
-    infos = join(parts if earlier is None else [earlier.infos, *parts])
+    infos = join(parts if earlier is None else [infos_of(earlier), *parts])
     if earlier is not None:
         xp = array_module(state, earlier)
         used, index = xp.asarray(earlier.rounds_used), xp.arange(len(infos.alpha))
-        index = xp.where(index < used, index, index - used + earlier.stored_rounds)
+        index = xp.where(index < used, index, index - used + stored_rounds(earlier))
         infos = take_rounds(infos, xp.minimum(index, len(infos.alpha) - 1))
     model = Model.from_steps(state, infos)
     return model if model.rounds == rounds else resized(model, rounds)
@@ -61,4 +62,4 @@ def assemble(state: State, earlier: Model | None, parts: list[Info], rounds: int
 def resized(model: Model, rounds: int) -> Model:
     """The model with `rounds` records, of which those that it did not use repeat the last."""
     used = model.rounds_used
-    return model.with_rounds(stopped_at(model.infos, used, rounds), used, model.status_code)
+    return with_rounds(model, stopped_at(infos_of(model), used, rounds), used, model.status_code)

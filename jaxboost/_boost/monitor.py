@@ -13,8 +13,10 @@ import numpy as np
 from jaxboost._boost.state import State
 from jaxboost._core.digests import fingerprint
 from jaxboost._core.progress import open_bar
+from jaxboost._format import files
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info
+from jaxboost._model.saving import require_storable
 from jaxboost._search.data import Data
 
 _QUIET_SECONDS = 1.0
@@ -59,11 +61,9 @@ class Checkpoint:
 
     @classmethod
     def of(cls, path: str | os.PathLike[str], start: State, data: Data) -> "Checkpoint":
-        from jaxboost import storage
-
         if jax.process_count() > 1:
             raise ValueError("checkpoint= needs a single process. With several, use jb.save and resume=.")
-        storage.require_storable(start.learner, start.rule, start.sampler)
+        require_storable(start.learner, start.rule, start.sampler)
         if not Path(path).parent.is_dir():
             raise ValueError(f"checkpoint is in {Path(path).parent}, which is not a folder.")
         settings = start.rule, start.learner, start.sampler
@@ -76,11 +76,9 @@ class Checkpoint:
 
     def load(self) -> Model | None:
         """The model that an earlier call of the same fit saved, if there is one."""
-        from jaxboost import storage
-
         if not self.path.exists():
             return None
-        model, note = storage.load_with_note(self.path)
+        model, note = files.load_with_note(self.path)
         if note != self.fingerprint:
             raise ValueError(
                 f"{self.path} is not a checkpoint of this fit: the data, weights, settings or resumed "
@@ -93,10 +91,8 @@ class Checkpoint:
 
     def save(self, model: Model) -> None:
         """Write the model, or warn: a fit is worth more than its checkpoint."""
-        from jaxboost import storage
-
         try:
-            storage.save(model, self.path, note=self.fingerprint)
+            files.save(model, self.path, note=self.fingerprint)
         except (OSError, ValueError, MemoryError) as error:
             message = f"The checkpoint {self.path} was not written, and the fit goes on without it: {error!r}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -13,6 +13,8 @@ from jaxboost._boost.state import State
 from jaxboost._core.pytree import array_module, is_traced
 from jaxboost._core.status import Status, is_usable, require, require_count
 from jaxboost._inputs.labels import read_weights, read_y, require_known
+from jaxboost._model.dispatch import run_compiled
+from jaxboost._model.fitted import infos_of, with_rounds
 from jaxboost._model.model import Model
 from jaxboost._model.records import on_host, stopped_at
 from jaxboost.sources import Source
@@ -81,9 +83,9 @@ class Validation:
         defined = require(~xp.isnan(losses).all(), "The metric is NaN on the validation data in every round.")
         status = xp.where(xp.logical_not(defined) & is_usable(status), np.int32(Status.BAD_LABELS), status)
         index = xp.minimum(xp.arange(model.rounds), tried - 1)
-        infos = stopped_at(model.infos, kept, model.rounds)
-        return model.with_rounds(
-            infos, kept, status, validation_error=errors[index], validation_loss=losses[index]
+        infos = stopped_at(infos_of(model), kept, model.rounds)
+        return with_rounds(
+            model, infos, kept, status, validation_error=errors[index], validation_loss=losses[index]
         )
 
     def _curves(self, model: Model) -> tuple[Any, Any]:
@@ -92,7 +94,7 @@ class Validation:
         if not is_traced(model):  # only the rounds that were run, in one of a few lengths that share code
             model = resized(model, max(next_power_of_two(int(model.rounds_used)), 64))
         compiled = metric if isinstance(metric, Metric) else Metric("error")
-        both: Any = on_host(model.apply(staged_error_and_loss, *self.rows, compiled))
+        both: Any = on_host(run_compiled(model, staged_error_and_loss, *self.rows, compiled))
         errors, losses = both.T
         if isinstance(metric, HostMetric):
             losses = metric.staged_loss(model).astype(errors.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxboost._core.names import register
 from jaxboost._core.pytree import is_traced
 
 
@@ -39,6 +40,8 @@ class Status(enum.IntEnum):
         """What happened, and what to try."""
         return _ADVICE[self]
 
+
+register("Status", Status)
 
 _ADVICE = {
     Status.COMPLETED: "Every round was run.",

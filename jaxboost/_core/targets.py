@@ -16,7 +16,7 @@ LEAST_WEIGHT = 1e-30
 """The least share of the weight that a row can have without being absent."""
 
 
-class Labels(PyTree):
+class Labels(PyTree, saved_as="Labels"):
     """What a model predicts. Scores are `[rows]` for two classes or regression, else `[rows, outputs]`."""
 
     classes: Array  # ascending; for multi-label data, the values that mean no and yes

@@ -11,7 +11,7 @@ Vote = Callable[[Array, Array], Array]
 """Turns a learner's estimates, and the weight of the rows behind each, into votes."""
 
 
-class Task(PyTree):
+class Task(PyTree, pickled_as="Task"):
     """Estimate the class probabilities of `y`, or its mean if `num_classes` is None.
 
     Attributes:

@@ -1,7 +1,5 @@
 """The fields of a model, and the host's work on them: checks, records of rounds, and placement."""
 
-import copy
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
@@ -87,10 +85,8 @@ class Fitted(Progress, PyTree):
         return True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # The arrays may be maps of a file, and an older pickle holds what its conversions had cached.
+        # The arrays may be maps of a file.
         super().__setstate__(owned(state))
-        conversions = tuple((j, copy.copy(conversion)) for j, conversion in self.schema.conversions)
-        vars(self)["schema"] = dataclasses.replace(self.schema, conversions=conversions)
         self.__post_init__()
 
     def __copy__(self) -> Self:

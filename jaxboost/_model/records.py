@@ -14,7 +14,7 @@ T = TypeVar("T")
 _MAX_PADDING = 2**26  # bytes
 
 
-class History(PyTree):
+class History(PyTree, saved_as="History"):
     """One number for each round. After a stop, `alpha` is 0 and the other records repeat.
 
     Attributes:
@@ -45,7 +45,7 @@ class History(PyTree):
     validation_loss: Array | None = None
 
 
-class Info(PyTree):
+class Info(PyTree, pickled_as="Info"):
     """One round's record: the fields of `History`, and the weak hypothesis.
 
     Example:

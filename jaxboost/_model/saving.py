@@ -8,10 +8,12 @@ import numpy as np
 
 from jaxboost._core.names import Codec, Fields, fields_of, register
 from jaxboost._core.pytree import is_traced
+from jaxboost._core.settings import check_settings
 from jaxboost._core.status import Status, is_usable, require
 from jaxboost._format.values import name_of
 from jaxboost._inputs.saving import check_schema
-from jaxboost._model.model import Model, require_held
+from jaxboost._model.fitted import require_held, require_unrounded, stored_rounds
+from jaxboost._model.model import Model
 from jaxboost._model.records import History, on_host
 from jaxboost.learners import Learner
 from jaxboost.learners.saving import check_hypotheses, hypothesis_shapes, shaped, stacked
@@ -29,7 +31,7 @@ def require_storable(*settings: Any) -> None:
 
 def _model_fields(model: Model) -> Fields:
     require(not is_traced(model), "A traced model cannot be saved. Return it from jit or vmap first.")
-    model.require_unrounded()
+    require_unrounded(model)
     fields = fields_of(model)
     del fields["_x64"]  # the arrays say so
     require_storable(model.rule, model.learner, model.sampler)
@@ -68,7 +70,7 @@ def check_model(model: Model) -> None:
     require(np.isin(model.status_code, list(Status)), "The model has an unknown status.")
     used = np.asarray(model.rounds_used)
     require(
-        (used >= 0) & (used <= model.stored_rounds) & (model.stored_rounds <= model.rounds),
+        (used >= 0) & (used <= stored_rounds(model)) & (stored_rounds(model) <= model.rounds),
         "The model has used more rounds than it holds.",
     )
     deciding = check_hypotheses(model.learner, model.hypotheses, model.schema.width)
@@ -79,8 +81,8 @@ def check_model(model: Model) -> None:
     for leaf in jax.tree.leaves((model.ensemble.alpha, deciding)):
         require(np.isfinite(leaf[counted]), "A round of the model holds NaN or an infinite value.")
     for setting in filter(None, (model.rule, model.learner, model.sampler) if usable.any() else ()):
-        jax.tree.map(lambda leaf: leaf[usable].min(), setting).check()
-        jax.tree.map(lambda leaf: leaf[usable].max(), setting).check()
+        check_settings(jax.tree.map(lambda leaf: leaf[usable].min(), setting))
+        check_settings(jax.tree.map(lambda leaf: leaf[usable].max(), setting))
 
 
 def _check_shapes(model: Model) -> None:
@@ -105,7 +107,7 @@ def _check_shapes(model: Model) -> None:
     hypothesis = hypothesis_shapes(model.learner, model.hypotheses, model.schema.width, classes, per_class)
     settings = {name: getattr(model, name) for name in ("rule", "learner", "sampler")}
     expected = model.replace(
-        hypotheses=stacked((model.stored_rounds,), hypothesis),
+        hypotheses=stacked((stored_rounds(model),), hypothesis),
         history=stacked((model.rounds,), records),
         rounds_used=shaped(dtype=np.int32),
         status_code=shaped(dtype=np.int32),

@@ -14,6 +14,7 @@ from jaxboost._backend.compiled import eagerly
 from jaxboost._backend.memory import require_memory
 from jaxboost._backend.placement import beside_data
 from jaxboost._backend.tuning import Tuning, default_tuning, device_of, is_committed
+from jaxboost._core.categories import is_category_code
 from jaxboost._core.pytree import PyTree, is_traced
 from jaxboost._core.status import require_count
 from jaxboost._inputs.columns import is_frame
@@ -135,7 +136,7 @@ def _is_valid(source: Source, schema: Schema) -> Any:
     if not (isinstance(source, Matrix) and is_traced(source)):
         return np.True_
     codes = source.values[:, np.array(schema.categorical, np.int32)].astype(float)
-    coded = jnp.isnan(codes) | ((codes >= 0) & (codes < schema.categories) & (codes == jnp.floor(codes)))
+    coded = jnp.isnan(codes) | is_category_code(codes, schema.categories)
     return ~jnp.isinf(source.values).any() & (coded.all() | bool(schema.conversions))
 
 

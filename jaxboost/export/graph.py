@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost._core import extras
+from jaxboost._core.extras import import_optional
 
 # The oldest in which LabelEncoder takes doubles. A later ML set deprecates TreeEnsembleRegressor.
 ML = "ai.onnx.ml"
@@ -17,7 +17,7 @@ class Graph:
     """Collects operators. A value in the graph is known by its name, and a NumPy array is a constant."""
 
     def __init__(self) -> None:
-        self._onnx = extras.require("onnx", "onnx")
+        self._onnx = import_optional("onnx", "onnx")
         self._names = (f"v{number}" for number in itertools.count())
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []

@@ -10,7 +10,7 @@ from jaxboost._core.task import Task
 from jaxboost.learners.scaling import NumericLearner, Scaling, matmul
 
 
-class Gaussians(PyTree):
+class Gaussians(PyTree, saved_as="Gaussians"):
     """One axis-aligned Gaussian for each class, on standardised features."""
 
     inputs: Scaling
@@ -20,7 +20,7 @@ class Gaussians(PyTree):
     levels: Array | None  # for regression, the target that each of two classes stands for
 
 
-class NaiveBayes(NumericLearner):
+class NaiveBayes(NumericLearner, saved_as="NaiveBayes"):
     """Gaussian naive Bayes. A missing value is left out of the likelihood.
 
     For regression, rows above and below the mean target are two classes, and the estimate is the

@@ -16,7 +16,7 @@ from jaxboost.learners.scaling import NumericLearner, Scaling, matmul
 Layers = tuple[tuple[Array, Array], ...]
 
 
-class Network(PyTree):
+class Network(PyTree, saved_as="Network"):
     """Layers of `(matrix, bias)` with tanh between them, on standardised inputs."""
 
     inputs: Scaling
@@ -84,7 +84,7 @@ class NetworkLearner(NumericLearner):
         return outputs[:, 0] * hypothesis.targets.deviation[0] + hypothesis.targets.mean[0]
 
 
-class Logistic(NetworkLearner):
+class Logistic(NetworkLearner, saved_as="Logistic"):
     """Multinomial logistic regression on standardised features; ridge regression for `Logit` and `R2`.
 
     Attributes:
@@ -101,7 +101,7 @@ class Logistic(NetworkLearner):
     """
 
 
-class LinearSVM(NetworkLearner):
+class LinearSVM(NetworkLearner, saved_as="LinearSVM"):
     """A one-against-the-rest linear support vector machine with the squared hinge loss.
 
     Its probabilities are the softmax of its margins, and are not calibrated. The settings, and the
@@ -121,7 +121,7 @@ class LinearSVM(NetworkLearner):
         return jnp.square(jax.nn.relu(1 - (2 * one_hot - 1) * outputs)).sum(1)
 
 
-class MLP(NetworkLearner):
+class MLP(NetworkLearner, saved_as="MLP"):
     """A multi-layer perceptron with tanh units (Schwenk and Bengio, 2000, "Boosting neural networks").
 
     Attributes:

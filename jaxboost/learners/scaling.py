@@ -10,7 +10,7 @@ from jaxboost._search.data import Data
 from jaxboost.learners.base import Learner
 
 
-class Scaling(PyTree):
+class Scaling(PyTree, saved_as="Scaling"):
     """The weighted mean and standard deviation of each column."""
 
     mean: Array

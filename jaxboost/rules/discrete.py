@@ -10,7 +10,7 @@ from jaxboost._core.targets import Labels, Targets, first_highest
 from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, RuleState, Step, scaled_weights
 
 
-class Discrete(Rule):
+class Discrete(Rule, saved_as="Discrete"):
     """Discrete AdaBoost, and SAMME for more than two classes.
 
     With weighted error `e` and `K` classes, `alpha = learning_rate / 2 * (ln((1 - e) / e) + ln(K - 1))`.
@@ -59,7 +59,7 @@ class Discrete(Rule):
         return 2 * (labels.count - 1) / labels.count
 
 
-class Mada(Discrete):
+class Mada(Discrete, saved_as="Mada"):
     """MadaBoost: `Discrete`, except that no row's weight may grow past its initial value.
 
     A row weighs `min(1, exp(-margin))`, so mislabelled rows cannot take over. With more than two

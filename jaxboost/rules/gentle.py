@@ -8,7 +8,7 @@ from jaxboost._core.targets import Kind, Labels
 from jaxboost.rules.base import Rule
 
 
-class Gentle(Rule):
+class Gentle(Rule, saved_as="Gentle"):
     """Gentle AdaBoost: Newton steps on the exponential loss.
 
     Each round fits `y = +-1` by weighted least squares, so a leaf votes `P(+1) - P(-1)`, and a row

@@ -12,7 +12,7 @@ from jaxboost._core.task import Task
 from jaxboost.rules.base import Distribution, Rule, RuleState
 
 
-class Logit(Rule):
+class Logit(Rule, saved_as="Logit"):
     """LogitBoost: Newton steps on the logistic loss.
 
     With current probabilities `p` and labels `y` of 0 or 1, each round fits the response

@@ -14,7 +14,7 @@ from jaxboost.rules.base import Rule, RuleState
 _LOG_LEAST_MEAN = math.log(1 / 20)
 
 
-class Real(Rule):
+class Real(Rule, saved_as="Real"):
     """Real AdaBoost, and SAMME.R for more than two classes.
 
     A leaf that holds weight `W_k` of class `k` votes `(K - 1) (ln(W_k + smoothing) - their mean)`.
@@ -63,7 +63,7 @@ class Real(Rule):
         return 1 / (labels.count - 1)
 
 
-class MH(Rule):
+class MH(Rule, saved_as="MH"):
     """Real AdaBoost.MH, for many classes or for several labels on one row.
 
     Each pair of a row and a class is a two-class example of weight `exp(-Y_k F_k)`. One tree serves

@@ -19,7 +19,7 @@ _LOSSES: dict[str, Callable[[Array], Array]] = {
 }
 
 
-class R2(Rule):
+class R2(Rule, saved_as="R2"):
     """AdaBoost.R2, for regression. The prediction is the alpha-weighted median of the hypotheses.
 
     A row's loss `L` comes from its absolute error as a share of the largest. With weighted mean loss

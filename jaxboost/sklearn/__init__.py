@@ -1,9 +1,10 @@
 """scikit-learn estimators. To move from `sklearn.ensemble`, change the import."""
 
-from jaxboost._core import extras
+from jaxboost._core.extras import import_optional
 
-extras.require("sklearn", "sklearn")
+import_optional("sklearn", "sklearn")
 
+from jaxboost.sklearn import saving  # noqa: E402, F401
 from jaxboost.sklearn.classifier import AdaBoostClassifier  # noqa: E402
 from jaxboost.sklearn.regressor import AdaBoostRegressor  # noqa: E402
 

@@ -29,7 +29,6 @@ from jaxboost.sklearn.members import Members
 from jaxboost.sklearn.rows import Rows, merged
 from jaxboost.sklearn.translate import leaf_weight_of, learner_of, sampler_of
 from jaxboost.sklearn.validation import hold_out, metric_of
-from jaxboost.storage import pickles
 
 _NESTED = "estimator__"
 
@@ -245,9 +244,6 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         if not isinstance(self._model.learner, Tree):
             raise AttributeError("Unable to compute feature importances, since the weak learner is no tree.")
         return np.array(self._model.feature_importances(), float)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return pickles.reduce(self, protocol)
 
     def __len__(self) -> int:
         return self.n_estimators_

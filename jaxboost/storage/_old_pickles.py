@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxboost._core.names import CLASSES, ON_DEMAND, class_named
-from jaxboost._model.model import require_held
+from jaxboost._model.fitted import require_held
 
 # That release's modules for what a model or cascade cached when it predicted.
 _CACHES = {f"jaxboost.{name}" for name in ("ensemble", "forest", "scoring", "search.plan", "vision.scan")}

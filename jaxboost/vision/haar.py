@@ -38,7 +38,7 @@ _TYPES = np.array(
 )
 
 
-class HaarBank(PyTree):
+class HaarBank(PyTree, pickled_as="HaarBank"):
     """A numbered set of Haar features of one window. Make one with `haar_bank`.
 
     A feature's value is the weighted sum of its rectangles' pixel sums, divided by the area times
@@ -98,7 +98,7 @@ class HaarBank(PyTree):
         return mask
 
 
-class HaarSource(Source):
+class HaarSource(Source, pickled_as="HaarSource"):
     """The features of a bank on some patches.
 
     Attributes:

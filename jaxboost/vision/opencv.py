@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from jaxboost.storage.container import write_atomically
+from jaxboost._format.atomic import write_atomically
 from jaxboost.vision.arrays import MAX_NODES, CascadeArrays, zero_arrays
 
 # The largest cascade that OpenCV ships has 2.7 MB and 8,468 splits.

@@ -84,7 +84,9 @@ def train_stage(
         )
         nodes, votes, scores = jax.device_get((info.hypothesis, votes, state.carry.rule_state.scores))
         trees.append(_as_cascade(nodes, votes, settings.bank))
-        point = _operating_point(scores[: len(patches)][objects], scores[: len(patches)][others], settings.hit_rate)
+        point = _operating_point(
+            scores[: len(patches)][objects], scores[: len(patches)][others], settings.hit_rate
+        )
         report(len(trees), point)
     if point.false_alarm_rate == 1:
         return None

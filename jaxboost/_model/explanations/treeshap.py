@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxboost._backend.compiled import jit
 from jaxboost._backend.sizes import next_power_of_two
-from jaxboost._core import extras
+from jaxboost._core.extras import import_optional
 from jaxboost._model.explanations.trees import HostTree, host_trees
 from jaxboost._model.fitted import Fitted
 from jaxboost.learners import Nodes
@@ -33,7 +33,7 @@ class _Game(NamedTuple):
 
 def contributions(model: Fitted, source: Source, features: np.ndarray) -> np.ndarray:
     """`[rows, features + 1, ...]` for one concrete model, whose splits are all among `features`."""
-    shap = extras.require("shap", "shap")
+    shap = import_optional("shap", "shap")
     rows, score_shape = source.shape[0], model.labels.score_shape
     totals = np.zeros((len(features) + 1, rows, *(score_shape or (1,))))
     trees = list(host_trees(model))

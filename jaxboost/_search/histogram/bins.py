@@ -12,6 +12,7 @@ from jaxboost._backend.arrays import count_below
 from jaxboost._backend.compiled import jit
 from jaxboost._backend.sizes import ceil_div, tile_size
 from jaxboost._backend.tuning import Tuning
+from jaxboost._core.categories import is_category_code
 from jaxboost._core.pytree import PyTree, static
 from jaxboost._search.reader import ColumnReader, for_each_tile
 from jaxboost.sources import aligned_empty
@@ -91,7 +92,7 @@ def _bin_column(xp: Any, binning: Binning, values: Any) -> tuple[Any, Any, Any]:
     (bins, has_missing, categorical, tuning), missing = binning, xp.isnan(values)
     if categorical:
         lowest = highest = xp.arange(bins, dtype=values.dtype)
-        missing = ~((values >= 0) & (values < bins) & (values == xp.floor(values)))
+        missing = ~is_category_code(values, bins)
         codes = values
     else:
         values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)  # as devices see them

@@ -19,7 +19,7 @@ from jaxboost.learners.tree.nodes import Nodes
 from jaxboost.sources import Source
 
 
-class Tree(Learner):
+class Tree(Learner, saved_as="Tree"):
     """A CART tree, grown level by level. Every threshold is tried, unless the data was binned.
 
     Attributes:

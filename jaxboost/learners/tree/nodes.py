@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.arrays import look_up
+from jaxboost._core.categories import is_category_code
 from jaxboost._core.pytree import PyTree
 from jaxboost.sources import Source
 
 
-class Nodes(PyTree):
+class Nodes(PyTree, saved_as="Nodes"):
     """A tree, with the node axis first in every array. Node 0 is the root, and unused nodes are all zero.
 
     Attributes:
@@ -97,7 +98,7 @@ def with_category_tests(nodes: Nodes, node: Array, x: Array, left: Array) -> Arr
     capacity = 32 * nodes.categories.shape[-1]
     if not capacity:
         return left
-    known = (x >= 0) & (x < capacity) & (x == jnp.floor(x))
+    known = is_category_code(x, capacity)
     code = jnp.where(known, x, 0).astype(jnp.uint32)
     listed = (nodes.categories[node, code // 32] >> (code % 32)) & 1 == 1
     return jnp.where(nodes.categorical[node], jnp.where(known, listed, nodes.missing_left[node]), left)
