@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxboost._backend.arrays import UNCHECKED
 from jaxboost._backend.sizes import ceil_div
-from jaxboost._backend.tuning import Tuning
+from jaxboost._backend.tuning import CPU, Tuning
 
 T = TypeVar("T")
 
@@ -140,3 +140,13 @@ def _by_digits(values: Array, add: Callable[[list[Array]], list[Array]]) -> Arra
     sums = add([digit.astype(int) for digit in digits])
     places = [total.astype(values.dtype) * 2.0 ** (-bits * i) for i, total in enumerate(sums, 1)]
     return functools.reduce(lax.add, reversed(places))
+
+
+def exclusive_sum(values: Array) -> Array:
+    """The sum of all earlier entries along the first axis, in the form for the platform that compiles it."""
+
+    def shifted(values: Array) -> Array:
+        # On a CPU the shift joins the operation before it, where a subtraction would be another pass.
+        return running_sum(jnp.pad(values[:-1], [(1, 0)] + [(0, 0)] * (values.ndim - 1)), CPU)
+
+    return lax.platform_dependent(values, cpu=shifted, default=lambda values: lax.cumsum(values) - values)

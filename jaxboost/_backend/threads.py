@@ -35,3 +35,11 @@ def in_threads(function: Callable[[T], R], arguments: Sequence[T], most: int = _
         except RuntimeError:  # a pool takes no work once the main thread has ended
             results = map(function, arguments)
         return list(results)
+
+
+def concurrent_programs(device: jax.Device | None) -> int:
+    """One for each core of a CPU. An accelerator is filled by one.
+
+    So is a mesh (None), whose devices exchange sums and must all run their programs in one order.
+    """
+    return thread_count() if device is not None and device.platform == "cpu" else 1

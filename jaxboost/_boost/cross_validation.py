@@ -11,11 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend.compiled import jit
-from jaxboost._backend.concurrency import concurrent_programs
 from jaxboost._backend.memory import memory_size
 from jaxboost._backend.placement import beside_data
 from jaxboost._backend.sizes import ceil_div, tile_size
-from jaxboost._backend.threads import in_threads
+from jaxboost._backend.threads import concurrent_programs, in_threads
 from jaxboost._boost.config import Config
 from jaxboost._boost.loop import MAX_ROUNDS, info_shapes, run_rounds
 from jaxboost._boost.metrics import Choice, Metric

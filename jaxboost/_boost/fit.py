@@ -15,7 +15,7 @@ from jaxboost._boost.stopping import HostMetric, Validation
 from jaxboost._core.pytree import is_traced
 from jaxboost._core.status import Status, require, require_count
 from jaxboost._model.model import Model
-from jaxboost._model.progress import has_few_votes
+from jaxboost._model.records import has_few_votes
 from jaxboost._search.data import Data
 from jaxboost.learners import Learner
 from jaxboost.rules import Rule

@@ -11,8 +11,7 @@ import jax
 import numpy as np
 
 from jaxboost._boost.state import State
-from jaxboost._core.digests import fingerprint
-from jaxboost._core.progress import open_bar
+from jaxboost._core.monitoring import fingerprint, open_bar
 from jaxboost._format import files
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info

@@ -13,8 +13,7 @@ from jaxboost._core.keys import as_key
 from jaxboost._core.status import Status, first_status
 from jaxboost._core.targets import Targets
 from jaxboost._core.task import Task
-from jaxboost._model.progress import is_random
-from jaxboost._model.records import Info
+from jaxboost._model.records import Info, is_random
 from jaxboost._search.features import Features
 from jaxboost.learners.base import next_state
 from jaxboost.rules.base import NEGLIGIBLE

@@ -18,8 +18,7 @@ from jaxboost._inputs.labels import find_classes, read_weights, read_y, require_
 from jaxboost._model import predictions
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.model import Model
-from jaxboost._model.progress import is_mostly_idle
-from jaxboost._model.records import on_host
+from jaxboost._model.records import is_mostly_idle, on_host
 from jaxboost._search.data import Data
 from jaxboost._search.features import Features
 from jaxboost.learners.base import first_state, next_state

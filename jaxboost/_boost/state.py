@@ -11,7 +11,7 @@ from jaxboost._boost.config import Config
 from jaxboost._core.pytree import PyTree, static
 from jaxboost._core.targets import Targets
 from jaxboost._inputs.schema import Schema
-from jaxboost._model.progress import Progress
+from jaxboost._model.records import Progress
 from jaxboost.rules.base import Distribution, RuleState
 
 

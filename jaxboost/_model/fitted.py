@@ -16,8 +16,7 @@ from jaxboost._core.status import Status, is_usable, require
 from jaxboost._core.targets import Labels
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.ensemble import Ensemble
-from jaxboost._model.progress import Progress
-from jaxboost._model.records import History, Info, history_of, on_host, take_rounds
+from jaxboost._model.records import History, Info, Progress, history_of, on_host, take_rounds
 from jaxboost.learners import Learner
 from jaxboost.rules import Rule
 from jaxboost.samplers import Sampler

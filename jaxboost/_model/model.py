@@ -1,6 +1,6 @@
 """The public methods of a fitted model."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from jax import Array
@@ -13,30 +13,8 @@ from jaxboost._model import dispatch, links, predictions
 from jaxboost._model.dispatch import run_compiled, run_staged
 from jaxboost._model.explanations import importances, shapley, text
 from jaxboost._model.fitted import Fitted, placed, require_precision
-from jaxboost._model.progress import is_mostly_idle
 from jaxboost._model.reading import read_labelled, read_source
-from jaxboost._model.records import Info, history_of, on_host, stopped_at, take_rounds
-
-
-class FinalState(Protocol):
-    """What a model takes from the `State` of its fit: the values of its own fields of the same names."""
-
-    @property
-    def rounds_used(self) -> Any: ...
-    @property
-    def status_code(self) -> Any: ...
-    @property
-    def labels(self) -> Any: ...
-    @property
-    def rule(self) -> Any: ...
-    @property
-    def learner(self) -> Any: ...
-    @property
-    def sampler(self) -> Any: ...
-    @property
-    def key(self) -> Any: ...
-    @property
-    def schema(self) -> Any: ...
+from jaxboost._model.records import Info, history_of, is_mostly_idle, on_host, stopped_at, take_rounds
 
 
 class Model(Fitted):
@@ -68,7 +46,7 @@ class Model(Fitted):
     """
 
     @classmethod
-    def from_steps(cls, state: FinalState, infos: Info) -> "Model":
+    def from_steps(cls, state: Any, infos: Info) -> "Model":
         """The model of a hand-written loop, from its last state and all infos since `init`, stacked.
 
         For a batch, map this over the run axis: `jax.vmap(jb.Model.from_steps, (0, 1))` after a scan.

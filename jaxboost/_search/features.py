@@ -12,9 +12,7 @@ from jaxboost._backend.compiled import eagerly
 from jaxboost._backend.tuning import Tuning, default_device, device_of, is_committed, tuning_for
 from jaxboost._core.pytree import PyTree, static
 from jaxboost._search.histogram.index import BinnedIndex
-from jaxboost._search.index import Index, read_cells
-from jaxboost._search.level import Level
-from jaxboost._search.split import Split
+from jaxboost._search.index import Index, Level, Split, read_cells
 from jaxboost.sources import Borrowed, Source
 
 

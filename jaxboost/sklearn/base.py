@@ -20,8 +20,8 @@ from jaxboost._inputs.schema import Converted, Encoded, infer
 from jaxboost._inputs.tables import as_table
 from jaxboost._model.fitted import require_usable
 from jaxboost._model.model import Model
-from jaxboost._model.progress import has_few_votes
 from jaxboost._model.reading import read_source
+from jaxboost._model.records import has_few_votes
 from jaxboost._search.prepare import prepare
 from jaxboost.learners import Learner, Tree
 from jaxboost.rules import Rule

@@ -1,6 +1,5 @@
 """Viola-Jones object detection: Haar features, cascade training, detection and OpenCV's files."""
 
-from jaxboost.vision import saving  # noqa: F401
 from jaxboost.vision.cascade import Cascade
 from jaxboost.vision.haar import HaarBank, haar_bank
 from jaxboost.vision.training import train_cascade

@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from jaxboost._backend.compiled import require_unforked
+from jaxboost._core.names import Codec, Fields, fields_of, register
 from jaxboost._core.status import require, require_count
+from jaxboost._format.values import is_tuple_of
 from jaxboost.vision import detect, opencv, scan
 from jaxboost.vision.arrays import DTYPES, CascadeArrays, validated, zero_arrays
 from jaxboost.vision.images import grey_image, grey_images, grey_patches, is_one_image
@@ -182,3 +184,14 @@ def _size_limit(size: int | tuple[int, int] | None, name: str) -> tuple[float, f
         raise ValueError(f"{name} must be a number of pixels or (width, height), not {size!r}.")
     width, height = np.broadcast_to(size, 2).tolist()
     return height, width
+
+
+def _build(cls: type, fields: Fields) -> Any:
+    require(
+        all(is_tuple_of(fields[name], int, np.integer) for name in ("window", "stage_sizes")),
+        "The cascade's sizes are not whole numbers.",
+    )
+    return validated(cls(**fields))
+
+
+register("Cascade", Cascade, Codec(lambda cascade: fields_of(validated(cascade)), _build, is_root=True))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.prefix import exclusive_sum
+from jaxboost._backend.sums import exclusive_sum
 
 # Up to this size a window's sum of squares fits in 32 bits.
 MAX_WINDOW_SIDE = 256

@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxboost._backend.memory import require_memory
 from jaxboost._core import digests
-from jaxboost._core.progress import open_bar
+from jaxboost._core.monitoring import open_bar
 from jaxboost._core.status import require, require_count
 from jaxboost._search.recipe import index_bytes
 from jaxboost.learners import Tree

@@ -15,8 +15,8 @@ import jaxboost as jb
 from jaxboost._search.criteria import CRITERIA
 from jaxboost._search.exact.index import PresortedIndex
 from jaxboost._search.histogram.index import BinnedIndex
+from jaxboost._search.index import midpoint
 from jaxboost._search.scorer import SquaredError
-from jaxboost._search.split import midpoint
 
 
 def case(

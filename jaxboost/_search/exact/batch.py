@@ -14,8 +14,8 @@ from jaxboost._backend.arrays import (
 )
 from jaxboost._backend.sums import running_sum
 from jaxboost._search.exact.columns import SortedColumns
+from jaxboost._search.index import Candidate
 from jaxboost._search.scorer import SplitScorer
-from jaxboost._search.split import Candidate
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,9 +10,16 @@ from jaxboost._search.exact.columns import SortedColumns
 from jaxboost._search.exact.kernels import MAX_WINDOWED_CHANNELS, choose_kernel
 from jaxboost._search.exact.narrow import best_cuts
 from jaxboost._search.exact.partition import partition
-from jaxboost._search.index import Index, read_cells
-from jaxboost._search.level import FEW_NODES, Level, by_windows, run_by_run
-from jaxboost._search.split import Split, midpoint
+from jaxboost._search.index import (
+    FEW_NODES,
+    Index,
+    Level,
+    Split,
+    by_windows,
+    midpoint,
+    read_cells,
+    run_by_run,
+)
 from jaxboost.sources import Source
 
 

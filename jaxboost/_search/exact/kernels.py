@@ -12,7 +12,7 @@ from jaxboost._search.exact.columns import SortedColumns
 from jaxboost._search.exact.prune_columns import mosaic_trial, prune_columns, prune_mosaic
 from jaxboost._search.exact.prune_segments import prune_segments
 from jaxboost._search.exact.scan import VECTOR, scan_batch, scan_columns, scan_parts
-from jaxboost._search.level import FEW_NODES
+from jaxboost._search.index import FEW_NODES
 from jaxboost._search.scorer import SplitScorer
 
 KERNELS: dict[str, Callable[[Batch], Array]] = {

@@ -15,9 +15,8 @@ from jaxboost._backend.sums import sum_together
 from jaxboost._search.exact.batch import Batch, SortedCut
 from jaxboost._search.exact.columns import SortedColumns
 from jaxboost._search.exact.kernels import KERNELS, choose_kernel
-from jaxboost._search.level import Level
+from jaxboost._search.index import Level, first_best
 from jaxboost._search.scorer import SplitScorer
-from jaxboost._search.split import first_best
 
 
 def best_cuts(index: SortedColumns, level: Level) -> SortedCut:

@@ -13,8 +13,7 @@ from jaxboost._backend.sizes import tile_size
 from jaxboost._backend.sums import running_sum
 from jaxboost._search.exact.batch import SortedCut
 from jaxboost._search.exact.columns import SortedColumns
-from jaxboost._search.level import Level
-from jaxboost._search.split import first_best
+from jaxboost._search.index import Level, first_best
 
 
 def partition(index: SortedColumns, level: Level) -> SortedCut:

@@ -17,9 +17,17 @@ from jaxboost._backend.sums import empty_sweep, running_sum, sweep
 from jaxboost._backend.tuning import Tuning
 from jaxboost._search.histogram.bins import Bins
 from jaxboost._search.histogram.scatter import KERNELS, MIN_FILLING_ROWS, choose_kernel, rows_in_play
-from jaxboost._search.index import Index
-from jaxboost._search.level import FEW_NODES, Level, by_windows, run_by_run
-from jaxboost._search.split import Split, first_best, midpoint, no_split
+from jaxboost._search.index import (
+    FEW_NODES,
+    Index,
+    Level,
+    Split,
+    by_windows,
+    first_best,
+    midpoint,
+    no_split,
+    run_by_run,
+)
 from jaxboost.sources import Source
 
 _MAX_ORDERED_SUMS = 2**23

@@ -19,7 +19,7 @@ from jaxboost._backend.sizes import ceil_div, tile_size
 from jaxboost._backend.sums import running_sum
 from jaxboost._backend.tuning import Tuning
 from jaxboost._search.histogram.bins import Bins
-from jaxboost._search.level import Level
+from jaxboost._search.index import Level
 
 _STREAMS = 12  # XLA's CPU runtime shares out operations only when more than eight are ready
 _MAX_COPIES = 32

@@ -14,8 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 from jaxboost._core.pytree import static
 from jaxboost._search.features import Features
-from jaxboost._search.level import Level
-from jaxboost._search.split import Split, first_best
+from jaxboost._search.index import Level, Split, first_best
 from jaxboost.sources import Source
 
 

@@ -14,9 +14,8 @@ from jaxboost._backend.tuning import Tuning
 from jaxboost._core.pytree import PyTree
 from jaxboost._core.task import Task
 from jaxboost._search.features import Features
-from jaxboost._search.level import FEW_NODES, FeatureDraw, Level, RowStatistics
+from jaxboost._search.index import FEW_NODES, FeatureDraw, Level, RowStatistics, choose
 from jaxboost._search.scorer import SplitScorer, SquaredError
-from jaxboost._search.split import choose
 from jaxboost.learners.tree.nodes import Nodes
 
 SHALLOW = FEW_NODES.bit_length()

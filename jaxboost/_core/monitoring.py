@@ -1,4 +1,4 @@
-"""The fingerprint by which a checkpoint is matched to its job."""
+"""What a long job needs: a progress bar, and the fingerprint that matches a checkpoint to it."""
 
 import hashlib
 from collections.abc import Iterable
@@ -13,3 +13,10 @@ def fingerprint(description: str, arrays: Iterable[Any]) -> str:
     for array in arrays:
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def open_bar(wanted: bool | None, **options: Any) -> Any:
+    """A tqdm bar with these options. If `wanted` is None, it shows in a terminal or notebook, not a log."""
+    from tqdm.auto import tqdm  # slow to import, and most fits end before they need it
+
+    return tqdm(disable=None if wanted is None else not wanted, **options)
