@@ -4,12 +4,10 @@ from jaxboost._boost.cross_validation import cross_validate
 from jaxboost._boost.fit import fit
 from jaxboost._boost.state import State
 from jaxboost._boost.steps import init, step
-from jaxboost._core.pytree import static
-from jaxboost._core.status import Status
-from jaxboost._core.task import Task
+from jaxboost._core import Status, Task, static
 from jaxboost._model.model import Model
 from jaxboost._model.records import History, Info
-from jaxboost._search.data import Data
+from jaxboost._search.features import Data
 from jaxboost._search.prepare import prepare
 from jaxboost.learners import MLP, Learner, LinearSVM, Logistic, NaiveBayes, Nodes, Tree
 from jaxboost.rules import MH, R2, Discrete, Gentle, Logit, Mada, Real, Rule

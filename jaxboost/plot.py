@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxboost._backend.sizes import ceil_div
-from jaxboost._core.extras import import_optional
-from jaxboost._core.status import require, require_count
+from jaxboost._backend import ceil_div
+from jaxboost._core import import_optional, require, require_count
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.explanations.trees import (
     HostTree,
@@ -21,8 +20,8 @@ from jaxboost._model.explanations.trees import (
     require_sum,
     require_trees,
 )
+from jaxboost._model.fitted import read_source
 from jaxboost._model.model import Model
-from jaxboost._model.reading import read_source
 from jaxboost.explain import feature_importances
 from jaxboost.vision import HaarBank
 from jaxboost.vision.images import eight_bit_image, grey_patches

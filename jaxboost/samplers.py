@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.arrays import scramble
-from jaxboost._core.settings import Settings, positive
-from jaxboost._core.targets import Targets
+from jaxboost._core import Settings, Targets, positive
 
 
 class Sampler(Settings):

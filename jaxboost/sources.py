@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import round_up
-from jaxboost._core.pytree import PyTree, array_module, is_traced, static
+from jaxboost._backend import jit, round_up
+from jaxboost._core import PyTree, array_module, is_traced, static
 
 ALIGNMENT = 64
 """JAX's CPU back end uses a NumPy array in place if its address is a multiple of this."""

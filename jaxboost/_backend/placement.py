@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxboost._backend.compiled import eagerly
 from jaxboost._backend.tuning import default_device, device_of, is_committed
-from jaxboost._core.pytree import PyTree
+from jaxboost._core import PyTree
 
 T = TypeVar("T")
 P = ParamSpec("P")

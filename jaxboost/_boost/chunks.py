@@ -6,16 +6,15 @@ import time
 import jax
 import numpy as np
 
-from jaxboost._backend.sizes import next_power_of_two
+from jaxboost._backend import next_power_of_two
 from jaxboost._boost.loop import assemble, info_shapes, run_rounds
 from jaxboost._boost.monitor import Checkpoint, ProgressBar
 from jaxboost._boost.state import State
 from jaxboost._boost.stopping import Validation
-from jaxboost._core.pytree import size_in_bytes
-from jaxboost._core.status import Status
+from jaxboost._core import Status, size_in_bytes
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info, take_rounds
-from jaxboost._search.data import Data
+from jaxboost._search.features import Data
 from jaxboost.learners import Nodes
 
 _CHUNK_BYTES = 2**24

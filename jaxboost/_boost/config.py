@@ -6,11 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.compiled import require_unforked
-from jaxboost._core.keys import key_data
-from jaxboost._core.pytree import PyTree, is_traced
-from jaxboost._core.settings import as_arrays, check_settings
-from jaxboost._core.status import require
+from jaxboost._backend import require_unforked
+from jaxboost._core import PyTree, as_arrays, check_settings, is_traced, key_data, require
 from jaxboost._model.fitted import require_usable
 from jaxboost._model.model import Model
 from jaxboost._model.records import on_host

@@ -4,7 +4,7 @@ import os
 import warnings
 from typing import Any
 
-from jaxboost._backend.placement import beside_data
+from jaxboost._backend import beside_data
 from jaxboost._boost.chunks import ChunkedFit
 from jaxboost._boost.config import Config
 from jaxboost._boost.loop import MAX_ROUNDS, assemble, run_rounds
@@ -12,11 +12,10 @@ from jaxboost._boost.metrics import Choice
 from jaxboost._boost.monitor import Checkpoint, ProgressBar
 from jaxboost._boost.start import Resumed, Start
 from jaxboost._boost.stopping import HostMetric, Validation
-from jaxboost._core.pytree import is_traced
-from jaxboost._core.status import Status, require, require_count
+from jaxboost._core import Status, is_traced, require, require_count
 from jaxboost._model.model import Model
 from jaxboost._model.records import has_few_votes
-from jaxboost._search.data import Data
+from jaxboost._search.features import Data
 from jaxboost.learners import Learner
 from jaxboost.rules import Rule
 from jaxboost.samplers import Sampler

@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit
+from jaxboost._backend import jit
 from jaxboost._boost.round import run_round
 from jaxboost._boost.state import Carry, State
-from jaxboost._core.pytree import array_module
-from jaxboost._core.status import Status
+from jaxboost._core import Status, array_module
 from jaxboost._model.fitted import infos_of, stored_rounds, with_rounds
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info, join, stopped_at, take_rounds

@@ -8,9 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._core.pytree import PyTree, static
-from jaxboost._core.status import require
-from jaxboost._core.targets import Kind, Targets
+from jaxboost._core import Kind, PyTree, Targets, require, static
 from jaxboost._model import predictions
 from jaxboost._model.ensemble import Ensemble
 from jaxboost.rules import Rule

@@ -11,12 +11,12 @@ import jax
 import numpy as np
 
 from jaxboost._boost.state import State
-from jaxboost._core.monitoring import fingerprint, open_bar
+from jaxboost._core import fingerprint, open_bar
 from jaxboost._format import files
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info
 from jaxboost._model.saving import require_storable
-from jaxboost._search.data import Data
+from jaxboost._search.features import Data
 
 _QUIET_SECONDS = 1.0
 CHECKPOINT_SECONDS = 30.0

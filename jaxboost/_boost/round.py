@@ -6,13 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxboost._backend import jit
 from jaxboost._backend.arrays import scramble
-from jaxboost._backend.compiled import jit
 from jaxboost._boost.state import Carry
-from jaxboost._core.keys import as_key
-from jaxboost._core.status import Status, first_status
-from jaxboost._core.targets import Targets
-from jaxboost._core.task import Task
+from jaxboost._core import Status, Targets, Task, as_key, first_status
 from jaxboost._model.records import Info, is_random
 from jaxboost._search.features import Features
 from jaxboost.learners.base import next_state

@@ -6,21 +6,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.memory import fits_in_memory, require_memory
+from jaxboost._backend import fits_in_memory, jit, require_memory
 from jaxboost._boost.config import Config
 from jaxboost._boost.round import run_round
 from jaxboost._boost.state import Carry, State
-from jaxboost._core.pytree import PyTree, array_module, is_traced, size_in_bytes, static
-from jaxboost._core.status import Status, first_status, require
-from jaxboost._core.targets import Kind, encode
+from jaxboost._core import (
+    Kind,
+    PyTree,
+    Status,
+    array_module,
+    encode,
+    first_status,
+    is_traced,
+    require,
+    size_in_bytes,
+    static,
+)
 from jaxboost._inputs.labels import find_classes, read_weights, read_y, require_known, require_resolved
 from jaxboost._model import predictions
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.model import Model
 from jaxboost._model.records import is_mostly_idle, on_host
-from jaxboost._search.data import Data
-from jaxboost._search.features import Features
+from jaxboost._search.features import Data, Features
 from jaxboost.learners.base import first_state, next_state
 from jaxboost.sources import pad_rows
 

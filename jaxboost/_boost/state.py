@@ -6,10 +6,9 @@ from typing import Any
 
 from jax import Array
 
-from jaxboost._backend.compiled import jit
+from jaxboost._backend import jit
 from jaxboost._boost.config import Config
-from jaxboost._core.pytree import PyTree, static
-from jaxboost._core.targets import Targets
+from jaxboost._core import PyTree, Targets, static
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.records import Progress
 from jaxboost.rules.base import Distribution, RuleState

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from jaxboost._backend.placement import beside_data, running_on
-from jaxboost._backend.tuning import device_of
+from jaxboost._backend import beside_data, device_of, running_on
 from jaxboost._boost.config import Config
 from jaxboost._boost.round import run_round
 from jaxboost._boost.start import Start

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost._backend.sizes import next_power_of_two
+from jaxboost._backend import next_power_of_two
 from jaxboost._boost.loop import resized
 from jaxboost._boost.metrics import Metric, staged_error_and_loss
 from jaxboost._boost.state import State
-from jaxboost._core.pytree import array_module, is_traced
-from jaxboost._core.status import Status, is_usable, require, require_count
+from jaxboost._core import Status, array_module, is_traced, is_usable, require, require_count
 from jaxboost._inputs.labels import read_weights, read_y, require_known
 from jaxboost._model.dispatch import run_compiled
 from jaxboost._model.fitted import infos_of, with_rounds

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from jaxboost._core.status import require
+from jaxboost._core import require
 
 if sys.platform != "win32":
     import fcntl

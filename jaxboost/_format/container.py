@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost._core.status import require
+from jaxboost._core import require
 from jaxboost._format.atomic import write_atomically
 
 VERSION = 2

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
+from jaxboost._core import require
 from jaxboost._core.names import CODECS, Codec
-from jaxboost._core.status import require
 from jaxboost._format import container, values
 
 

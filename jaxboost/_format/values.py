@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxboost._core import require
 from jaxboost._core.names import CODECS, NAMES, class_named
-from jaxboost._core.status import require
 
 MAX_NESTING = 32
 

@@ -7,9 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._core.pytree import is_traced
-from jaxboost._core.status import require, require_count
-from jaxboost._core.targets import LEAST_WEIGHT
+from jaxboost._core import LEAST_WEIGHT, is_traced, require, require_count
 from jaxboost._inputs.columns import is_missing
 
 MAX_CLASSES = 4096

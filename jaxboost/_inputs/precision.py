@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost._backend.sizes import ceil_div
+from jaxboost._backend import ceil_div
 from jaxboost._inputs.columns import is_sparse
 from jaxboost._inputs.conversions import NEARLY_DENORMAL, Shift
 from jaxboost._inputs.names import Names

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from jaxboost._core.status import require
+from jaxboost._core import require
 from jaxboost._format.values import is_tuple_of
 from jaxboost._inputs.columns import TIME_KINDS
 from jaxboost._inputs.conversions import Categories, Shift

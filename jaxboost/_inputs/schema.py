@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost._backend.compiled import eagerly
-from jaxboost._core.categories import is_category_code
+from jaxboost._backend import eagerly
+from jaxboost._core import PyTree, is_category_code, is_traced, static
 from jaxboost._core.names import Record
-from jaxboost._core.pytree import PyTree, is_traced, static
 from jaxboost._inputs.columns import (
     DATES,
     ZONED_DATES,

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxboost._backend.compiled import eagerly, jit
+from jaxboost._backend import eagerly, jit
 from jaxboost._inputs.columns import (
     column_name,
     is_frame,

@@ -13,10 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.placement import beside, is_host_work, on_default_device, owned, placed_like
-from jaxboost._backend.sizes import next_power_of_two
-from jaxboost._core.pytree import is_traced
+from jaxboost._backend import (
+    beside,
+    is_host_work,
+    jit,
+    next_power_of_two,
+    on_default_device,
+    owned,
+    placed_like,
+)
+from jaxboost._core import is_traced
 from jaxboost._model import links, predictions
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.fitted import Fitted, cached, require_precision, stored_rounds

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._core.pytree import PyTree
-from jaxboost._core.targets import Labels
+from jaxboost._core import Labels, PyTree
 from jaxboost._model.median import running_median, weighted_median
 from jaxboost.learners import Learner, Tree
 from jaxboost.rules import Rule

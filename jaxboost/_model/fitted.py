@@ -1,4 +1,4 @@
-"""The fields of a model, and the host's work on them: checks, records of rounds, and placement."""
+"""The fields of a model, and the host's work on them: checks, reading rows, records, and placement."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -8,18 +8,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.compiled import require_unforked
-from jaxboost._backend.placement import owned, placed_like, x64_is_on
-from jaxboost._backend.tuning import default_device
-from jaxboost._core.pytree import PyTree, is_traced, static
-from jaxboost._core.status import Status, is_usable, require
-from jaxboost._core.targets import Labels
+from jaxboost._backend import committed_like, default_device, owned, placed_like, require_unforked, x64_is_on
+from jaxboost._core import Labels, PyTree, Status, array_module, is_traced, is_usable, require, static
+from jaxboost._inputs.labels import read_weights, read_y, require_known
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.records import History, Info, Progress, history_of, on_host, take_rounds
 from jaxboost.learners import Learner
 from jaxboost.rules import Rule
 from jaxboost.samplers import Sampler
+from jaxboost.sources import Matrix, Source
 
 T = TypeVar("T")
 F = TypeVar("F", bound="Fitted")
@@ -176,3 +174,32 @@ def require_held(dtype: Any) -> None:
         "The model was fitted in 64 bits, and rounding it would change its predictions. "
         'Call jax.config.update("jax_enable_x64", True) first.',
     )
+
+
+def read_source(model: Fitted, X: Any) -> Source:
+    """`X`, checked and converted, for a model that is usable."""
+    require_usable(model)
+    source = committed_like(model.schema.read(X), X)
+    return _in_float32(source) if x64_is_on() and model.history.alpha.dtype == np.float32 else source
+
+
+def read_labelled(model: Fitted, X: Any, y: Any, weights: Any = None) -> tuple[Source, Any, Any]:
+    """The checked source, labels and `[rows]` weights."""
+    source = read_source(model, X)
+    y = read_y(y, source.shape[0], model.labels.kind == "regression")
+    model.labels.check_shape(y)
+    require_known(y, model.classes)
+    return source, y, read_weights(weights, source.shape[0])
+
+
+def _in_float32(source: Source) -> Source:
+    """Stored values as a 32-bit fit saw them. In 64 bits, some lie on the other side of a threshold."""
+    xp, largest = array_module(source), np.finfo(np.float32).max
+
+    def rounded(values: Any) -> Any:
+        dtype = getattr(values, "dtype", "")
+        if dtype == "float32" or not (dtype == "float64" or isinstance(source, Matrix)):
+            return values
+        return committed_like(xp.asarray(values, float).clip(-largest, largest).astype(np.float32), values)
+
+    return jax.tree.map(rounded, source)

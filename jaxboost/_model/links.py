@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import jax.scipy.special
 from jax import Array
 
-from jaxboost._core.targets import Labels, first_highest
+from jaxboost._core import Labels, first_highest
 from jaxboost._model.ensemble import Ensemble
 from jaxboost.rules import Rule
 

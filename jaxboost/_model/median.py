@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._backend.sizes import ceil_div, next_power_of_two
+from jaxboost._backend import ceil_div, next_power_of_two
 
 _BLOCK_CELLS = 2**20
 _ROUNDS_A_PASS = 8

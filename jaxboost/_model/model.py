@@ -5,15 +5,13 @@ from typing import Any, Self
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.placement import committed_like, owned
-from jaxboost._core.pytree import array_module, is_traced
-from jaxboost._core.status import Status, is_usable, require, require_count
+from jaxboost._backend import committed_like, owned
+from jaxboost._core import Status, array_module, is_traced, is_usable, require, require_count
 from jaxboost._inputs.schema import Encoded
 from jaxboost._model import dispatch, links, predictions
 from jaxboost._model.dispatch import run_compiled, run_staged
 from jaxboost._model.explanations import importances, shapley, text
-from jaxboost._model.fitted import Fitted, placed, require_precision
-from jaxboost._model.reading import read_labelled, read_source
+from jaxboost._model.fitted import Fitted, placed, read_labelled, read_source, require_precision
 from jaxboost._model.records import Info, history_of, is_mostly_idle, on_host, stopped_at, take_rounds
 
 

@@ -14,10 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import ceil_div, next_power_of_two
-from jaxboost._backend.threads import in_threads
-from jaxboost._core.pytree import PyTree, static
+from jaxboost._backend import ceil_div, in_threads, jit, next_power_of_two
+from jaxboost._core import PyTree, static
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.median import median_rank, median_rounds
 from jaxboost._model.records import nodes_in_use, take_rounds

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.compiled import jit
-from jaxboost._core.status import is_usable
-from jaxboost._core.targets import Targets, encode
+from jaxboost._backend import jit
+from jaxboost._core import Targets, encode, is_usable
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.links import Link
 from jaxboost.rules.base import RuleState

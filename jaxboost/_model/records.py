@@ -7,8 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._core.pytree import PyTree, array_module, is_traced, size_in_bytes
-from jaxboost._core.status import Status
+from jaxboost._core import PyTree, Status, array_module, is_traced, size_in_bytes
 from jaxboost.rules.base import NEGLIGIBLE
 
 T = TypeVar("T")

@@ -6,10 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxboost._core import Status, check_settings, is_traced, is_usable, require
 from jaxboost._core.names import Codec, Fields, fields_of, register
-from jaxboost._core.pytree import is_traced
-from jaxboost._core.settings import check_settings
-from jaxboost._core.status import Status, is_usable, require
 from jaxboost._format.values import name_of
 from jaxboost._inputs.saving import check_schema
 from jaxboost._model.fitted import require_held, require_unrounded, stored_rounds
@@ -17,7 +15,7 @@ from jaxboost._model.model import Model
 from jaxboost._model.records import History, on_host
 from jaxboost.learners import Learner
 from jaxboost.learners.saving import check_hypotheses, hypothesis_shapes, shaped, stacked
-from jaxboost.rules import R2, Logit, Rule
+from jaxboost.rules import Rule
 from jaxboost.samplers import Sampler
 
 _FLOATS = (np.float32, np.float64)
@@ -103,7 +101,7 @@ def _check_shapes(model: Model) -> None:
     held = [name for name, record in fields_of(model.history).items() if record is not None]
     records = History(**dict.fromkeys(required + held, shaped()))
     per_class = (outputs,) if model.rule.per_class and not labels.binary else ()
-    classes = None if isinstance(model.rule, Logit | R2) else 2 if per_class else outputs
+    classes = None if model.rule.least_squares else 2 if per_class else outputs
     hypothesis = hypothesis_shapes(model.learner, model.hypotheses, model.schema.width, classes, per_class)
     settings = {name: getattr(model, name) for name in ("rule", "learner", "sampler")}
     expected = model.replace(

@@ -6,12 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.memory import require_memory
-from jaxboost._backend.sizes import next_power_of_two, tile_size
-from jaxboost._backend.threads import thread_count
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.pytree import is_traced
+from jaxboost._backend import Tuning, jit, next_power_of_two, require_memory, thread_count, tile_size
+from jaxboost._core import is_traced
 from jaxboost._inputs.schema import Schema
 from jaxboost._search.exact.columns import row_dtype
 from jaxboost._search.exact.index import PresortedIndex

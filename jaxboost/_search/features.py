@@ -1,4 +1,4 @@
-"""The training features on the device: their source, and the indexes that search it."""
+"""The training features on the device, with the indexes that search them, and their host wrapper."""
 
 import functools
 from collections.abc import Callable
@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._backend.compiled import eagerly
-from jaxboost._backend.tuning import Tuning, default_device, device_of, is_committed, tuning_for
-from jaxboost._core.pytree import PyTree, static
+from jaxboost._backend import Tuning, default_device, device_of, eagerly, is_committed, tuning_for
+from jaxboost._core import PyTree, static
+from jaxboost._inputs.schema import Converted, Schema
 from jaxboost._search.histogram.index import BinnedIndex
 from jaxboost._search.index import Index, Level, Split, read_cells
 from jaxboost.sources import Borrowed, Source
@@ -89,3 +89,25 @@ class Features(PyTree):
             split if split.categories.size else split.replace(categories=no_categories) for split in found
         ]
         return functools.reduce(level.better, found)
+
+
+class Data(Converted, PyTree):
+    """The result of `prepare`. It knows no labels or weights, so any number of fits can share it.
+
+    Example:
+        >>> jb.prepare(np.ones((10, 3))).shape
+        (10, 3)
+    """
+
+    features: Features
+    schema: Schema = static()
+    rows: int = static()  # the source may have more: padding, which has weight zero in every fit
+
+    @property
+    def source(self) -> Source:  # type: ignore[override]
+        return self.features.source
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """`(rows, features)`."""
+        return self.rows, self.source.shape[1]

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._backend import Tuning, ceil_div
 from jaxboost._backend.arrays import scramble
-from jaxboost._backend.sizes import ceil_div
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.pytree import PyTree, static
+from jaxboost._core import PyTree, static
 from jaxboost._search.scorer import SplitScorer
 from jaxboost.sources import Source
 

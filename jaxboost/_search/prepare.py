@@ -10,18 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxboost._backend.compiled import eagerly
-from jaxboost._backend.memory import require_memory
-from jaxboost._backend.placement import beside_data
-from jaxboost._backend.tuning import Tuning, default_tuning, device_of, is_committed
-from jaxboost._core.categories import is_category_code
-from jaxboost._core.pytree import PyTree, is_traced
-from jaxboost._core.status import require_count
+from jaxboost._backend import (
+    Tuning,
+    beside_data,
+    default_tuning,
+    device_of,
+    eagerly,
+    is_committed,
+    require_memory,
+)
+from jaxboost._core import PyTree, is_category_code, is_traced, require_count
 from jaxboost._inputs.columns import is_frame
 from jaxboost._inputs.schema import Converted, Schema, infer
 from jaxboost._search.build import IndexBuilder, require_index_memory
-from jaxboost._search.data import Data
-from jaxboost._search.features import Features
+from jaxboost._search.features import Data, Features
 from jaxboost._search.reader import ColumnReader
 from jaxboost._search.sharding.distribute import distribute
 from jaxboost.sources import Borrowed, Matrix, Source, aligned_empty, first_rows, with_rounded_rows

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.threads import in_threads, thread_count
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.pytree import PyTree, is_traced
+from jaxboost._backend import Tuning, in_threads, jit, thread_count
+from jaxboost._core import PyTree, is_traced
 from jaxboost.sources import Source
 
 _MIN_COPIED_COLUMNS = 16

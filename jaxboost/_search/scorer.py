@@ -7,10 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._backend.arrays import (
-    Sums,
-    add_up,
-)
+from jaxboost._backend.arrays import Sums, add_up
 from jaxboost._search.criteria import CRITERIA, squared_error_bound, squared_error_gain
 
 

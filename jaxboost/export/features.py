@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxboost._core.status import require
+from jaxboost._core import require
 from jaxboost._inputs.conversions import Categories, Shift
 from jaxboost._inputs.schema import Schema
 from jaxboost._inputs.tables import present_range

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost._core.extras import import_optional
+from jaxboost._core import import_optional
 
 # The oldest in which LabelEncoder takes doubles. A later ML set deprecates TreeEnsembleRegressor.
 ML = "ai.onnx.ml"

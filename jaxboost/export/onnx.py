@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxboost._core.status import require
-from jaxboost._core.targets import Labels
+from jaxboost._core import Labels, require
 from jaxboost._model import samme
 from jaxboost._model.explanations.trees import HostTree, host_trees, require_one, require_sum, require_trees
 from jaxboost._model.model import Model

@@ -6,13 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._backend import Tuning
 from jaxboost._backend.arrays import count_below
 from jaxboost._backend.sums import running_sum
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.settings import Settings
-from jaxboost._core.task import Task, Vote
-from jaxboost._search.data import Data
-from jaxboost._search.features import Features
+from jaxboost._core import Settings, Task, Vote
+from jaxboost._search.features import Data, Features
 from jaxboost._search.prepare import without_index
 from jaxboost.sources import Source
 

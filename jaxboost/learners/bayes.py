@@ -4,9 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core.pytree import PyTree
-from jaxboost._core.settings import positive
-from jaxboost._core.task import Task
+from jaxboost._core import PyTree, Task, positive
 from jaxboost.learners.scaling import NumericLearner, Scaling, matmul
 
 

@@ -7,10 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._core.pytree import PyTree, static
-from jaxboost._core.settings import positive
-from jaxboost._core.status import require_count
-from jaxboost._core.task import Task
+from jaxboost._core import PyTree, Task, positive, require_count, static
 from jaxboost.learners.scaling import NumericLearner, Scaling, matmul
 
 Layers = tuple[tuple[Array, Array], ...]

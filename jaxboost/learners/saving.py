@@ -6,8 +6,7 @@ import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from jaxboost._core.status import require
-from jaxboost._core.task import Task
+from jaxboost._core import Task, require
 from jaxboost.learners import Learner, Nodes, Tree
 
 

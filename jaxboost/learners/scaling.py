@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._core.pytree import PyTree
-from jaxboost._search.data import Data
+from jaxboost._core import PyTree
+from jaxboost._search.features import Data
 from jaxboost.learners.base import Learner
 
 

@@ -7,10 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.sums import steady_sum
-from jaxboost._core.pytree import PyTree
-from jaxboost._core.settings import Settings, positive
-from jaxboost._core.targets import Kind, Labels, Targets
-from jaxboost._core.task import Task
+from jaxboost._core import Kind, Labels, PyTree, Settings, Targets, Task, positive
 from jaxboost.rules.links import one_vs_rest_logits
 
 NEGLIGIBLE = 1e-6
@@ -61,6 +58,8 @@ class Rule(Settings):
         spent_error: after a round with more error than this, a useless hypothesis ends even a random fit.
         combination: whether the model is the "sum" or the "median" of the votes, weighted by their alphas.
         per_class: whether each class is a two-class problem of its own.
+        least_squares: whether the weak learner's task is a regression.
+        bounds_multiclass_error: whether the history's bound holds beyond two classes.
 
     Example:
         A rule that halves its step in each round.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core.targets import Labels, Targets, first_highest
+from jaxboost._core import Labels, Targets, first_highest
 from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, RuleState, Step, scaled_weights
 
 

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from jax import Array
 
-from jaxboost._core.targets import Kind, Labels
+from jaxboost._core import Kind, Labels
 from jaxboost.rules.base import Rule
 
 

@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core.settings import positive
-from jaxboost._core.targets import Labels, Targets
-from jaxboost._core.task import Task
+from jaxboost._core import Labels, Targets, Task, positive
 from jaxboost.rules.base import Distribution, Rule, RuleState
 
 

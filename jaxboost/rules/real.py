@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core.settings import positive
-from jaxboost._core.targets import Kind, Labels, Targets, first_highest
+from jaxboost._core import Kind, Labels, Targets, first_highest, positive
 from jaxboost.rules.base import Rule, RuleState
 
 _LOG_LEAST_MEAN = math.log(1 / 20)

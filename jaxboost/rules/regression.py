@@ -6,9 +6,7 @@ from typing import ClassVar, Literal
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core.pytree import static
-from jaxboost._core.targets import Kind, Labels, Targets
-from jaxboost._core.task import Task
+from jaxboost._core import Kind, Labels, Targets, Task, static
 from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, RuleState, Step
 from jaxboost.rules.discrete import error_and_odds
 

@@ -1,6 +1,6 @@
 """scikit-learn estimators. To move from `sklearn.ensemble`, change the import."""
 
-from jaxboost._core.extras import import_optional
+from jaxboost._core import import_optional
 
 import_optional("sklearn", "sklearn")
 

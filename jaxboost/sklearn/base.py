@@ -14,13 +14,12 @@ from sklearn.utils import Tags, check_random_state
 
 from jaxboost._boost.fit import fit
 from jaxboost._boost.loop import MAX_ROUNDS
-from jaxboost._core.status import Status, require, require_count
+from jaxboost._core import Status, require, require_count
 from jaxboost._inputs.names import frame_names
 from jaxboost._inputs.schema import Converted, Encoded, infer
 from jaxboost._inputs.tables import as_table
-from jaxboost._model.fitted import require_usable
+from jaxboost._model.fitted import read_source, require_usable
 from jaxboost._model.model import Model
-from jaxboost._model.reading import read_source
 from jaxboost._model.records import has_few_votes
 from jaxboost._search.prepare import prepare
 from jaxboost.learners import Learner, Tree

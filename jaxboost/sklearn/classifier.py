@@ -10,8 +10,8 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 
-from jaxboost._backend.compiled import jit
-from jaxboost._core.status import require
+from jaxboost._backend import jit
+from jaxboost._core import require
 from jaxboost._inputs.columns import is_missing, is_sparse
 from jaxboost._inputs.schema import Converted
 from jaxboost._model import samme

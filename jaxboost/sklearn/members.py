@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from jaxboost._backend.compiled import jit
+from jaxboost._backend import jit
 from jaxboost._inputs.conversions import Shift
 from jaxboost._inputs.schema import Schema
-from jaxboost._model.fitted import infos_of, with_rounds
+from jaxboost._model.fitted import infos_of, read_source, with_rounds
 from jaxboost._model.model import Model
-from jaxboost._model.reading import read_source
 from jaxboost._model.records import take_rounds
 from jaxboost.learners import Nodes, Tree
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_array
 
-from jaxboost._core.status import require
+from jaxboost._core import require
 from jaxboost._inputs.schema import Converted, Encoded
 from jaxboost.sources import Matrix
 

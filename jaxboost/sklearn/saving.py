@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn import tree
 
+from jaxboost._core import require
 from jaxboost._core.names import Codec, Fields, register
-from jaxboost._core.status import require
 from jaxboost.sklearn import members
 from jaxboost.sklearn.classifier import AdaBoostClassifier
 from jaxboost.sklearn.regressor import AdaBoostRegressor

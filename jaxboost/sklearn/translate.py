@@ -11,7 +11,7 @@ from sklearn.tree import (
     ExtraTreeRegressor,
 )
 
-from jaxboost._core.status import require, require_count
+from jaxboost._core import require, require_count
 from jaxboost.learners import Learner, Tree
 from jaxboost.rules import Rule
 from jaxboost.samplers import Bootstrap, Sampler

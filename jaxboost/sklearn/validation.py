@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
 from jaxboost._boost.stopping import HostMetric
-from jaxboost._core.status import require
+from jaxboost._core import require
 from jaxboost._model.model import Model
 from jaxboost.sklearn.members import Decode
 from jaxboost.sklearn.rows import Rows, is_matrix, take_rows

@@ -4,8 +4,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxboost._core.pytree import PyTree, static
-from jaxboost._core.status import require, require_count
+from jaxboost._core import PyTree, require, require_count, static
 from jaxboost.vision.integral import check_window, corner_terms
 
 MAX_NODES = 15

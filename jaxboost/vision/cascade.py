@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxboost._backend.compiled import require_unforked
+from jaxboost._backend import require_unforked
+from jaxboost._core import require, require_count
 from jaxboost._core.names import Codec, Fields, fields_of, register
-from jaxboost._core.status import require, require_count
 from jaxboost._format.values import is_tuple_of
 from jaxboost.vision import detect, opencv, scan
 from jaxboost.vision.arrays import DTYPES, CascadeArrays, validated, zero_arrays

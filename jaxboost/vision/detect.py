@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import ceil_div
+from jaxboost._backend import ceil_div, jit
 from jaxboost.vision import pyramid, scan
 from jaxboost.vision.arrays import CascadeArrays
 from jaxboost.vision.grouping import group_boxes

@@ -10,11 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit, require_unforked
-from jaxboost._backend.memory import require_memory
-from jaxboost._backend.sizes import ceil_div
-from jaxboost._core.pytree import PyTree, is_traced, static
-from jaxboost._core.status import require_count
+from jaxboost._backend import jit, require_memory, require_unforked
+from jaxboost._backend.arrays import fold_tiles
+from jaxboost._core import PyTree, is_traced, require_count, static
 from jaxboost.sources import Source
 from jaxboost.vision.images import grey_patches
 from jaxboost.vision.integral import check_window, corner_terms, patch_pixels, upright_integral, window_scales
@@ -147,8 +145,7 @@ def _integrate(patches: Array) -> tuple[Array, Array]:
     count, height, width = patches.shape
     size = min(count, _PIXELS_AT_ONCE // (height * width))
 
-    def fill(block: Array, filled: tuple[Array, Array]) -> tuple[Array, Array]:
-        start = jnp.minimum(block * size, count - size)
+    def fill(start: Array, filled: tuple[Array, Array]) -> tuple[Array, Array]:
         pixels = patch_pixels(lax.dynamic_slice_in_dim(patches, start, size))
         table = upright_integral(pixels)
         scales = window_scales(pixels, table, (height, width), min_deviation=0)[0, 0]
@@ -158,7 +155,7 @@ def _integrate(patches: Array) -> tuple[Array, Array]:
         )
 
     empty = jnp.zeros((height + 1, width + 1, count), jnp.int32), jnp.zeros(count, jnp.float32)
-    return lax.fori_loop(0, ceil_div(count, max(size, 1)), fill, empty)
+    return fold_tiles(count, size, fill, empty) if count else empty
 
 
 def haar_bank(

@@ -13,10 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import ceil_div, next_power_of_two
-from jaxboost._backend.threads import in_threads
-from jaxboost._backend.tuning import default_tuning, scan_sizes
+from jaxboost._backend import ceil_div, default_tuning, in_threads, jit, next_power_of_two, scan_sizes
 
 CELL = 16
 

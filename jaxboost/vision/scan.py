@@ -13,11 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import ceil_div, next_power_of_two
+from jaxboost._backend import Tuning, ceil_div, default_device, jit, next_power_of_two, scan_sizes, tuning_for
 from jaxboost._backend.sums import running_sum
-from jaxboost._backend.tuning import Tuning, default_device, scan_sizes, tuning_for
-from jaxboost._core.pytree import PyTree, static
+from jaxboost._core import PyTree, static
 from jaxboost.vision import integral
 from jaxboost.vision.arrays import CascadeArrays, validated
 from jaxboost.vision.pyramid import Canvas, window_starts

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxboost._boost.steps import init, step
-from jaxboost._core.status import Status, require, require_count
+from jaxboost._core import Status, require, require_count
 from jaxboost._search.prepare import prepare
 from jaxboost.learners import Nodes, Tree
 from jaxboost.rules import Rule

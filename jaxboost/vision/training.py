@@ -13,11 +13,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._backend.memory import require_memory
-from jaxboost._core import digests
-from jaxboost._core.monitoring import open_bar
-from jaxboost._core.status import require, require_count
-from jaxboost._search.recipe import index_bytes
+from jaxboost._backend import require_memory
+from jaxboost._core import monitoring, open_bar, require, require_count
+from jaxboost._search.build import index_bytes
 from jaxboost.learners import Tree
 from jaxboost.rules import Gentle, Rule
 from jaxboost.vision import opencv
@@ -193,7 +191,7 @@ def _ended_early(cascade: Cascade, reason: str) -> Cascade:
 def _fingerprint(settings: StageSettings, negatives: int, arrays: list[Any]) -> str:
     description = repr(((settings, settings.bank.digest, negatives), [np.shape(array) for array in arrays]))
     # Checkpoint files have their own name for the settings, whatever the class is called.
-    return digests.fingerprint(description.replace(type(settings).__name__, "Recipe", 1), arrays)
+    return monitoring.fingerprint(description.replace(type(settings).__name__, "Recipe", 1), arrays)
 
 
 def _save(cascade: Cascade, path: str | os.PathLike[str], fingerprint: str) -> None:

@@ -17,7 +17,7 @@ from saved.specimens import sample
 from jaxboost._backend import compiled
 from jaxboost._backend.threads import in_threads
 from jaxboost._model.dispatch import host_stages
-from jaxboost._model.reading import read_source
+from jaxboost._model.fitted import read_source
 from jaxboost.sources import aligned_empty
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs fork and /proc")

@@ -10,7 +10,7 @@ import jaxboost as jb
 from jaxboost._core.targets import Labels
 from jaxboost._model import dispatch, links
 from jaxboost._model.ensemble import Ensemble
-from jaxboost._model.reading import read_source
+from jaxboost._model.fitted import read_source
 from jaxboost.sources import Sparse
 
 X, y = blobs()

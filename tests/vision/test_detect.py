@@ -11,7 +11,7 @@ import pytest
 from naive_vision import as_set, random_cascade
 
 from jaxboost import storage, vision
-from jaxboost._backend import compiled, detection
+from jaxboost._backend import compiled, tuning
 from jaxboost.vision import detect, mining, pyramid, scan
 from jaxboost.vision.grouping import group_boxes
 
@@ -112,7 +112,7 @@ def test_rejected_strips_are_not_evaluated_again(frontal, grey, monkeypatch):
     run_stages = scan.run_stages.__wrapped__
     monkeypatch.setattr(scan, "_stage_sums", counting)
     monkeypatch.setattr(scan, "run_stages", jax.jit(lambda *arguments: run_stages(*arguments)))
-    monkeypatch.setattr(detection, "ACCELERATOR_SIZES", detection.CPU_SIZES)
+    monkeypatch.setattr(tuning, "ACCELERATOR_SIZES", tuning.CPU_SIZES)
     frontal.replace().detect(grey)
     jax.effects_barrier()
     assert stages.count(10) < stages.count(0) / 5
@@ -152,8 +152,8 @@ def test_every_unchecked_read_is_in_bounds(rng, monkeypatch, kind):
 @pytest.mark.slow
 def test_the_accelerators_blocks_give_the_same_hits(frontal, grey, monkeypatch):
     expected = as_set(frontal.detect(grey, min_neighbors=0))
-    sizes = detection.CPU_SIZES._replace(blocks=(512, 16), trees=detection.ACCELERATOR_SIZES.trees)
-    monkeypatch.setattr(detection, "CPU_SIZES", sizes)
+    sizes = tuning.CPU_SIZES._replace(blocks=(512, 16), trees=tuning.ACCELERATOR_SIZES.trees)
+    monkeypatch.setattr(tuning, "CPU_SIZES", sizes)
     assert as_set(frontal.replace().detect(grey, min_neighbors=0)) == expected
 
 

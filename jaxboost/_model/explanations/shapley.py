@@ -7,15 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.placement import beside
-from jaxboost._core.pytree import is_traced
-from jaxboost._core.status import require
+from jaxboost._backend import beside
+from jaxboost._core import is_traced, require
 from jaxboost._model.dispatch import run_compiled
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.explanations import treeshap
 from jaxboost._model.explanations.trees import require_sum, require_trees
-from jaxboost._model.fitted import Fitted
-from jaxboost._model.reading import read_source
+from jaxboost._model.fitted import Fitted, read_source
 from jaxboost._model.records import on_host
 from jaxboost.learners import Nodes
 from jaxboost.sources import Source

@@ -9,9 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost._core.pytree import is_traced
-from jaxboost._core.status import Status, is_usable, require_count
-from jaxboost._core.targets import Labels
+from jaxboost._core import Labels, Status, is_traced, is_usable, require_count
 from jaxboost._inputs.columns import TIMES_OF_DAY
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.explanations.trees import (

@@ -7,8 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._core.pytree import is_traced
-from jaxboost._core.status import require
+from jaxboost._core import is_traced, require
 from jaxboost._inputs.conversions import Categories, Shift
 from jaxboost._inputs.schema import Schema
 from jaxboost._model.dispatch import run_compiled

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import next_power_of_two
-from jaxboost._core.extras import import_optional
+from jaxboost._backend import jit, next_power_of_two
+from jaxboost._core import import_optional
 from jaxboost._model.explanations.trees import HostTree, host_trees
 from jaxboost._model.fitted import Fitted
 from jaxboost.learners import Nodes

@@ -9,9 +9,7 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._backend.arrays import (
-    take,
-)
+from jaxboost._backend.arrays import take
 from jaxboost._backend.sums import running_sum
 from jaxboost._search.exact.columns import SortedColumns
 from jaxboost._search.index import Candidate

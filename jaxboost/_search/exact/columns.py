@@ -8,11 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost._backend import Tuning, jit, round_up, tile_size
 from jaxboost._backend.arrays import fold_tiles, pack_bits, take
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import round_up, tile_size
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.pytree import PyTree, static
+from jaxboost._core import PyTree, static
 from jaxboost._search.reader import ColumnReader, for_each_tile
 from jaxboost.sources import aligned_empty
 

@@ -7,8 +7,7 @@ from jax import lax
 
 from jaxboost._search.exact.batch import SortedCut
 from jaxboost._search.exact.columns import SortedColumns
-from jaxboost._search.exact.kernels import MAX_WINDOWED_CHANNELS, choose_kernel
-from jaxboost._search.exact.narrow import best_cuts
+from jaxboost._search.exact.kernels import MAX_WINDOWED_CHANNELS, best_cuts, choose_kernel
 from jaxboost._search.exact.partition import partition
 from jaxboost._search.index import (
     FEW_NODES,

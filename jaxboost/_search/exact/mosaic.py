@@ -10,9 +10,9 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, memref
 
+from jaxboost._backend import ceil_div, round_up
 from jaxboost._backend.arrays import add_up
 from jaxboost._backend.mosaic import THREADS, launch, load, strided
-from jaxboost._backend.sizes import ceil_div, round_up
 from jaxboost._search.criteria import Criterion
 from jaxboost._search.exact.batch import class_sums
 from jaxboost._search.exact.columns import SEGMENT, SortedColumns

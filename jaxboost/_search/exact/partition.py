@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._backend import tile_size
 from jaxboost._backend.arrays import fold_tiles, take
-from jaxboost._backend.sizes import tile_size
 from jaxboost._backend.sums import running_sum
 from jaxboost._search.exact.batch import SortedCut
 from jaxboost._search.exact.columns import SortedColumns

@@ -9,15 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.arrays import (
-    Sums,
-    add_up,
-    fold_tiles,
-    take,
-)
-from jaxboost._backend.sizes import tile_size
+from jaxboost._backend import Tuning, tile_size
+from jaxboost._backend.arrays import Sums, add_up, fold_tiles, take
 from jaxboost._backend.sums import Swept, empty_sweep, sweep
-from jaxboost._backend.tuning import Tuning
 from jaxboost._search.criteria import CRITERIA
 from jaxboost._search.exact.batch import Batch, class_sums
 from jaxboost._search.exact.columns import SEGMENT, SortedColumns

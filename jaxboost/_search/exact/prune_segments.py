@@ -10,15 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend.arrays import (
-    UNCHECKED,
-    fold_tiles,
-    in_row_major,
-    pack_bits,
-    stored,
-    take,
-)
-from jaxboost._backend.sizes import tile_size
+from jaxboost._backend import tile_size
+from jaxboost._backend.arrays import UNCHECKED, fold_tiles, in_row_major, pack_bits, stored, take
 from jaxboost._backend.sums import empty_sweep, sum_together, sweep
 from jaxboost._search.exact.batch import Batch, class_sums, class_weights
 from jaxboost._search.exact.columns import SEGMENT

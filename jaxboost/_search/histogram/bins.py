@@ -8,12 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost._backend import Tuning, ceil_div, jit, tile_size
 from jaxboost._backend.arrays import count_below
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import ceil_div, tile_size
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.categories import is_category_code
-from jaxboost._core.pytree import PyTree, static
+from jaxboost._core import PyTree, is_category_code, static
 from jaxboost._search.reader import ColumnReader, for_each_tile
 from jaxboost.sources import aligned_empty
 

@@ -7,14 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._backend.arrays import (
-    fold_tiles,
-    pack_bits,
-    take,
-)
-from jaxboost._backend.sizes import tile_size
+from jaxboost._backend import Tuning, tile_size
+from jaxboost._backend.arrays import fold_tiles, pack_bits, take
 from jaxboost._backend.sums import empty_sweep, running_sum, sweep
-from jaxboost._backend.tuning import Tuning
 from jaxboost._search.histogram.bins import Bins
 from jaxboost._search.histogram.scatter import KERNELS, MIN_FILLING_ROWS, choose_kernel, rows_in_play
 from jaxboost._search.index import (

@@ -12,8 +12,8 @@ from jax.experimental.mosaic.gpu import utils as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir.dialects import llvm
 
+from jaxboost._backend import ceil_div, round_up
 from jaxboost._backend.mosaic import THREADS, launch, load, strided
-from jaxboost._backend.sizes import ceil_div, round_up
 
 _BLOCKS = 1056  # eight for each of an H100's multiprocessors
 _TABLE_WORDS = 12 * 1024

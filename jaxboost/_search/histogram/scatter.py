@@ -13,11 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend import trial
+from jaxboost._backend import Tuning, ceil_div, tile_size, trial
 from jaxboost._backend.arrays import UNCHECKED, stored, take
-from jaxboost._backend.sizes import ceil_div, tile_size
 from jaxboost._backend.sums import running_sum
-from jaxboost._backend.tuning import Tuning
 from jaxboost._search.histogram.bins import Bins
 from jaxboost._search.index import Level
 

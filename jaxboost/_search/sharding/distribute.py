@@ -12,14 +12,11 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxboost._backend.compiled import jit
-from jaxboost._backend.sizes import ceil_div
-from jaxboost._backend.tuning import CPU, tuning_for
-from jaxboost._core.pytree import is_traced, static
-from jaxboost._core.status import require
+from jaxboost._backend import CPU, ceil_div, jit, tuning_for
+from jaxboost._core import is_traced, require, static
 from jaxboost._inputs.schema import Schema
 from jaxboost._search.build import IndexBuilder
-from jaxboost._search.data import Data
+from jaxboost._search.features import Data
 from jaxboost._search.reader import ColumnReader
 from jaxboost._search.sharding.features import ShardedFeatures, ShardedSource
 from jaxboost.sources import Matrix, Source, pad_rows

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxboost._core.pytree import static
+from jaxboost._core import static
 from jaxboost._search.features import Features
 from jaxboost._search.index import Level, Split, first_best
 from jaxboost.sources import Source

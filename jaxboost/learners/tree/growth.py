@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost._backend import Tuning
 from jaxboost._backend.arrays import look_up, stored
 from jaxboost._backend.sums import group_max, group_sum
-from jaxboost._backend.tuning import Tuning
-from jaxboost._core.pytree import PyTree
-from jaxboost._core.task import Task
+from jaxboost._core import PyTree, Task
 from jaxboost._search.features import Features
 from jaxboost._search.index import FEW_NODES, FeatureDraw, Level, RowStatistics, choose
 from jaxboost._search.scorer import SplitScorer, SquaredError

@@ -6,12 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxboost._backend.arrays import look_up, stored
-from jaxboost._core.pytree import static
-from jaxboost._core.status import require_count
-from jaxboost._core.task import Task, Vote
+from jaxboost._core import Task, Vote, require_count, static
 from jaxboost._search.criteria import CRITERIA
-from jaxboost._search.data import Data
-from jaxboost._search.features import Features
+from jaxboost._search.features import Data, Features
 from jaxboost._search.prepare import with_index
 from jaxboost.learners.base import Learner
 from jaxboost.learners.tree.growth import SHALLOW, Limits, grow

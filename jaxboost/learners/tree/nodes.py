@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.arrays import look_up
-from jaxboost._core.categories import is_category_code
-from jaxboost._core.pytree import PyTree
+from jaxboost._core import PyTree, is_category_code
 from jaxboost.sources import Source
 
 
