@@ -11,15 +11,7 @@ import numpy as np
 from jaxboost._backend import ceil_div
 from jaxboost._core import import_optional, require, require_count
 from jaxboost._inputs.schema import Schema
-from jaxboost._model.explanations.trees import (
-    HostTree,
-    category_levels,
-    host_trees,
-    own_units,
-    require_one,
-    require_sum,
-    require_trees,
-)
+from jaxboost._model.explanations import trees
 from jaxboost._model.fitted import read_source
 from jaxboost._model.model import Model
 from jaxboost.explain import feature_importances
@@ -152,9 +144,9 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
         'contribution towards class 1'
     """
     _require_model(model, "step_function")
-    require_sum(model, "step_function")
+    trees.require_sum(model, "step_function")
     require(
-        require_trees(model, "step_function").depth == 1,
+        trees.require_trees(model, "step_function").depth == 1,
         "step_function needs stumps: in deeper trees, a feature's effect depends on the others. "
         "Plot model.contributions(X) against the feature instead.",
     )
@@ -163,7 +155,7 @@ def step_function(model: Model, feature: int | str, *, ax: Axes | None = None) -
         require(feature in (schema.names or ()), f"The model has no feature named {feature!r}.")
         feature = (schema.names or ()).index(feature)
     require_count("feature", feature, 0, schema.width - 1)
-    stumps = [tree for tree in host_trees(model) if len(tree.splits) and tree.nodes.feature[0] == feature]
+    stumps = [t for t in trees.host_trees(model) if len(t.splits) and t.nodes.feature[0] == feature]
     sides = np.array([_centred_sides(stump) for stump in stumps])
     sides = sides.reshape(len(stumps), 2, *(labels.score_shape or (1,)))
     missing = sides[np.arange(len(stumps)), [int(not stump.nodes.missing_left[0]) for stump in stumps]].sum(0)
@@ -276,7 +268,7 @@ def _require_model(model: Any, plot: str) -> None:
         isinstance(model, Model),
         f"plot.{plot} needs the result of jb.fit, or an estimator's model_; got {type(model).__name__}.",
     )
-    require_one(model, f"plot.{plot}")
+    trees.require_one(model, f"plot.{plot}")
 
 
 def _first_rounds(model: Model, t: int) -> Model:
@@ -294,7 +286,7 @@ def _most_important(model: Model, top: int) -> tuple[np.ndarray, np.ndarray]:
     return features, shares[features]
 
 
-def _centred_sides(stump: HostTree) -> np.ndarray:
+def _centred_sides(stump: trees.HostTree) -> np.ndarray:
     return stump.scores[1:] - np.average(stump.scores[1:], axis=0, weights=stump.nodes.cover[1:])
 
 
@@ -303,7 +295,7 @@ class _Effect(NamedTuple):
 
     schema: Schema
     feature: int
-    stumps: list[HostTree]
+    stumps: list[trees.HostTree]
     sides: np.ndarray  # [stumps, 2, outputs]: on the left and on the right
     missing: np.ndarray  # [outputs]: in all, for a missing value
     names: list[str]  # of the outputs
@@ -311,7 +303,7 @@ class _Effect(NamedTuple):
 
 def _draw_steps(ax: Axes, effect: _Effect) -> None:
     schema, feature, stumps, sides, missing, names = effect
-    thresholds = own_units(schema, feature, [stump.nodes.threshold[0] for stump in stumps]).astype(float)
+    thresholds = trees.own_units(schema, feature, [t.nodes.threshold[0] for t in stumps]).astype(float)
     cuts = np.unique(thresholds[np.isfinite(thresholds)])
     rises = np.zeros((len(cuts) + 2, len(names)))
     np.add.at(rises, np.searchsorted(np.append(-np.inf, cuts), thresholds), sides[:, 1] - sides[:, 0])
@@ -331,7 +323,7 @@ def _draw_categories(ax: Axes, effect: _Effect) -> None:
     effects: dict[Any, np.ndarray] = {}
     for stump, (left, right) in zip(stumps, sides, strict=True):
         change = right - left if stump.nodes.missing_left[0] else left - right
-        for level in category_levels(schema, feature, stump.listed_codes(0)):
+        for level in trees.category_levels(schema, feature, stump.listed_codes(0)):
             effects[level] = effects.get(level, missing) + change
     levels = sorted(sorted(effects, key=lambda level: -np.abs(effects[level]).max())[:_MAX_CATEGORIES])
     heights, places = np.array([*(effects[level] for level in levels), missing]), np.arange(len(levels) + 1)

@@ -95,9 +95,8 @@ def default_device() -> jax.Device:
 
 
 def _concrete_arrays(tree: Any) -> list[jax.Array]:
-    return [
-        x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
-    ]
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    return [array for array in arrays if not isinstance(array, jax.core.Tracer)]
 
 
 def device_of(tree: Any) -> jax.Device | None:

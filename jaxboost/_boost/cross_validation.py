@@ -10,33 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend import (
-    beside_data,
-    ceil_div,
-    concurrent_programs,
-    in_threads,
-    jit,
-    memory_size,
-    tile_size,
-)
+from jaxboost._backend.compiled import jit
+from jaxboost._backend.memory import memory_size
+from jaxboost._backend.placement import beside_data
+from jaxboost._backend.sizes import ceil_div, tile_size
+from jaxboost._backend.threads import concurrent_programs, in_threads
 from jaxboost._boost.config import Config
 from jaxboost._boost.loop import MAX_ROUNDS, info_shapes, run_rounds
 from jaxboost._boost.metrics import Choice, Metric
 from jaxboost._boost.round import run_round
 from jaxboost._boost.start import Start, first_carry
 from jaxboost._boost.state import Carry
-from jaxboost._core import (
-    PyTree,
-    Status,
-    Targets,
-    array_module,
-    is_traced,
-    is_usable,
-    require,
-    require_count,
-    size_in_bytes,
-    static,
-)
+from jaxboost._core.pytree import PyTree, array_module, is_traced, size_in_bytes, static
+from jaxboost._core.status import Status, is_usable, require, require_count
+from jaxboost._core.targets import Targets
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.records import join, on_host, stopped_at, take_rounds
 from jaxboost._search.features import Features

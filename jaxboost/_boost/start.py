@@ -10,18 +10,9 @@ from jaxboost._backend import fits_in_memory, jit, require_memory
 from jaxboost._boost.config import Config
 from jaxboost._boost.round import run_round
 from jaxboost._boost.state import Carry, State
-from jaxboost._core import (
-    Kind,
-    PyTree,
-    Status,
-    array_module,
-    encode,
-    first_status,
-    is_traced,
-    require,
-    size_in_bytes,
-    static,
-)
+from jaxboost._core.pytree import PyTree, array_module, is_traced, size_in_bytes, static
+from jaxboost._core.status import Status, first_status, require
+from jaxboost._core.targets import Kind, encode
 from jaxboost._inputs.labels import find_classes, read_weights, read_y, require_known, require_resolved
 from jaxboost._model import predictions
 from jaxboost._model.ensemble import Ensemble
@@ -77,7 +68,7 @@ class Start(PyTree):
         if resume is None:
             classes, resumed = np.zeros(0, np.float32) if regression else find_classes(y, num_classes), None
         else:
-            classes, resumed = resume.labels.classes, Resumed.of(resume)
+            classes, resumed = on_host(resume.labels.classes), Resumed.of(resume)
             resume.schema.check_same(data)
             more_categories = data.schema.categories > resume.schema.categories
             require(not more_categories, "X has categories that the resumed model lacks. Pass X unprepared.")

@@ -12,15 +12,7 @@ import numpy as np
 from jaxboost._backend import eagerly
 from jaxboost._core import PyTree, is_category_code, is_traced, static
 from jaxboost._core.names import Record
-from jaxboost._inputs.columns import (
-    DATES,
-    ZONED_DATES,
-    Column,
-    is_frame,
-    is_sparse,
-    read_column,
-    require_finite,
-)
+from jaxboost._inputs import columns
 from jaxboost._inputs.conversions import Categories, Shift
 from jaxboost._inputs.names import Names, check_names, column_labels, frame_names, positions, require_unique
 from jaxboost._inputs.precision import on_host_if_inexact, screen, shift_for
@@ -89,10 +81,10 @@ class Schema(Record, saved_as="Schema"):
         if self.times is None or kind == then or (then is None and kind in ("numbers", "text")):
             return
         cure = "Convert it as it was converted for training."
-        if {then, kind} == {DATES, ZONED_DATES}:
+        if {then, kind} == {columns.DATES, columns.ZONED_DATES}:
             cure = (
                 "Give it the zone that its clocks were in, as with .dt.tz_localize(zone)."
-                if kind == DATES
+                if kind == columns.DATES
                 else "Convert it to the zone of the training data, and then remove the zone."
             )
         then = then or ("categories" if feature in self.categorical else "numbers")
@@ -172,15 +164,15 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Converted:
     table = on_host_if_inexact(X)
     suspects, beyond = screen(table, names)
     for j in sorted({*declared, *suspects}):
-        column = read_column(table, j, names)
+        column = columns.read_column(table, j, names)
         if column.time_kind:
             times[j] = column.time_kind
         if j in declared and _holds_plain_codes(column):
             counts[j] = int(column.values.max(initial=0)) + 1
-        elif j in declared or column.is_category or (is_frame(X) and not column.is_numeric):
+        elif j in declared or column.is_category or (columns.is_frame(X) and not column.is_numeric):
             if j not in declared and not column.is_category:
                 require_categories(column)
-            require_finite(column.values, column.name)
+            columns.require_finite(column.values, column.name)
             conversions[j] = levels = Categories.of(column)
             counts[j] = len(levels.levels)
         elif shift := shift_for(column.numbers(), jnp.result_type(float)):
@@ -193,13 +185,13 @@ def infer(X: Any, categorical: Iterable[Any] | None = None) -> Converted:
         categorical=tuple(counts),
         categories=categories,
         conversions=tuple(conversions.items()),
-        dates=tuple(j for j, kind in times.items() if kind in (DATES, ZONED_DATES)),
+        dates=tuple(j for j, kind in times.items() if kind in (columns.DATES, columns.ZONED_DATES)),
         times=tuple(times.items()),
     )
     return Encoded(_convert(X, schema, names, beyond), schema)
 
 
-def _holds_plain_codes(column: Column) -> bool:
+def _holds_plain_codes(column: columns.Column) -> bool:
     """Whether the values can serve as their own codes, so that the model can take traced X."""
     plain = column.is_numeric and not column.is_category
     return plain and bool(is_category_code(column.values.astype(float), _MAX_PLAIN_CODE).all())
@@ -210,7 +202,7 @@ def _convert(X: Any, schema: Schema, names: Names, beyond: bool) -> Source:
     conversions, real = dict(schema.conversions), jnp.result_type(float)
 
     def converted(j: int) -> np.ndarray:
-        column = read_column(X, j, names)
+        column = columns.read_column(X, j, names)
         if len(column.values):  # a column with every value missing can be of any type
             schema.check_kind(j, column.name, column.kind)
         return clipped(conversions[j].apply(column) if j in conversions else column.fill(column.numbers()))
@@ -222,7 +214,7 @@ def _convert(X: Any, schema: Schema, names: Names, beyond: bool) -> Source:
         return Matrix(matrix)
 
     pending = sorted({*conversions, *dict(schema.times or ())})
-    if is_sparse(X):
+    if columns.is_sparse(X):
         cells = clipped(X)
         with warnings.catch_warnings(action="ignore"):  # SciPy finds the few new cells inefficient
             for j in pending:

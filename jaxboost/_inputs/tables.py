@@ -10,14 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxboost._backend import eagerly, jit
-from jaxboost._inputs.columns import (
-    column_name,
-    is_frame,
-    is_pandas,
-    is_sparse,
-    is_wide_integer,
-    require_finite,
-)
+from jaxboost._inputs import columns
 from jaxboost._inputs.names import Names
 from jaxboost.sources import Source
 
@@ -27,13 +20,13 @@ _EXACT_IN_FLOAT64 = 2.0**53 - 1
 
 def as_table(X: Any) -> Any:
     """`X` as a checked 2-D table. An ordinary array is not copied. A new type of input gets its case here."""
-    if isinstance(X, Source) or is_frame(X):
+    if isinstance(X, Source) or columns.is_frame(X):
         return X
     if hasattr(X, "collect"):
         raise ValueError("X is a lazy frame. Pass X.collect().")
     if hasattr(X, "column_names") and hasattr(X, "to_pandas"):  # Arrow, whose names NumPy would drop
         return X.to_pandas(integer_object_nulls=True)
-    if not isinstance(X, jax.Array) and not is_sparse(X):
+    if not isinstance(X, jax.Array) and not columns.is_sparse(X):
         X = _as_array(X)
     if X.ndim != 2:
         raise ValueError(
@@ -44,7 +37,7 @@ def as_table(X: Any) -> Any:
         raise ValueError("Complex data not supported: pass the real and imaginary parts of X as columns.")
     if not X.dtype.isnative or X.dtype == np.longdouble:
         X = X.astype(np.float64 if X.dtype == np.longdouble else X.dtype.newbyteorder("="))
-    if not is_sparse(X):
+    if not columns.is_sparse(X):
         return X
     if math.prod(X.shape) <= _MAX_DENSIFIED_CELLS:  # each count of stored cells would be compiled anew
         return X.toarray()
@@ -75,15 +68,15 @@ def _may_be_rounded(array: np.ndarray) -> bool:
 
 def unwrapped(X: Any) -> Any:
     """A frame of plain numbers as one array, which is far quicker to read, if that loses nothing."""
-    if not is_frame(X):
+    if not columns.is_frame(X):
         return X
-    dtypes = set(X.dtypes.tolist() if is_pandas(X) else X.dtypes)
-    if is_pandas(X):
+    dtypes = set(X.dtypes.tolist() if columns.is_pandas(X) else X.dtypes)
+    if columns.is_pandas(X):
         if not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return X
         array = X.to_numpy(None if len(dtypes) == 1 else np.float64)
     elif all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
-        one_type = len(dtypes) == 1 and not is_wide_integer(*dtypes)
+        one_type = len(dtypes) == 1 and not columns.is_wide_integer(*dtypes)
         array = (X if one_type else X.cast(float)).to_numpy()
     else:
         return X
@@ -92,12 +85,12 @@ def unwrapped(X: Any) -> Any:
 
 def holds_numbers(X: Any) -> bool:
     """Whether a table is a dense or sparse array of a numeric type."""
-    return not is_frame(X) and (X.dtype.kind in "biuf" or X.dtype == jnp.bfloat16)
+    return not columns.is_frame(X) and (X.dtype.kind in "biuf" or X.dtype == jnp.bfloat16)
 
 
 def column_ranges(X: Any) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest value of each column of a NumPy or SciPy matrix, leaving NaN aside."""
-    if not is_sparse(X):
+    if not columns.is_sparse(X):
         return np.fmin.reduce(X), np.fmax.reduce(X)
     with warnings.catch_warnings(action="ignore"):  # about columns that are all NaN
         return X.nanmin(axis=0).toarray().ravel(), X.nanmax(axis=0).toarray().ravel()
@@ -105,7 +98,7 @@ def column_ranges(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def exceeds(X: Any, low: float, high: float) -> bool:
     """Whether an array or sparse matrix holds a number outside a range. A JAX array stays where it is."""
-    values = X.data if is_sparse(X) else X
+    values = X.data if columns.is_sparse(X) else X
     if not values.size:
         return False
     if isinstance(values, jax.Array):
@@ -127,9 +120,9 @@ def needs_clipping(X: Any, names: Names) -> bool:
         return False
     largest = float(jnp.finfo(X.dtype).max)
     if exceeds(X, -largest, largest):
-        extremes = np.stack(column_ranges(X if is_sparse(X) else np.asarray(X))).astype(float)
+        extremes = np.stack(column_ranges(X if columns.is_sparse(X) else np.asarray(X))).astype(float)
         j = int(np.isinf(extremes).any(0).argmax())
-        require_finite(extremes[:, j], column_name(j, names))
+        columns.require_finite(extremes[:, j], columns.column_name(j, names))
     return True
 
 
@@ -147,6 +140,6 @@ def clipped(X: Any) -> Any:
         return jnp.clip(X.astype(dtype), *present_range(dtype))
     with np.errstate(over="ignore", invalid="ignore"):
         X = X.astype(dtype)
-        values = X.data if is_sparse(X) else X
+        values = X.data if columns.is_sparse(X) else X
         np.clip(values, *present_range(dtype), out=values)
     return X

@@ -13,19 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost._backend import (
-    beside,
-    is_host_work,
-    jit,
-    next_power_of_two,
-    on_default_device,
-    owned,
-    placed_like,
-)
+from jaxboost._backend.compiled import jit
+from jaxboost._backend.placement import beside, is_host_work, on_default_device, owned, placed_like
+from jaxboost._backend.sizes import next_power_of_two
 from jaxboost._core import is_traced
 from jaxboost._model import links, predictions
 from jaxboost._model.ensemble import Ensemble
-from jaxboost._model.fitted import Fitted, cached, require_precision, stored_rounds
+from jaxboost._model.fitted import Fitted, cached, require_precision, without_idle_rounds
 from jaxboost._model.median import median_rounds
 from jaxboost._model.packed import PackedTrees
 from jaxboost._model.records import on_host, take_rounds
@@ -48,8 +42,8 @@ def run_compiled(model: Fitted, function: Callable[..., Array], *arguments: Any)
 
 def run_staged(model: Fitted, function: Callable[..., Array], *arguments: Any) -> Array:
     """`run_compiled` for a function with a result for each hypothesis. The last stands for later rounds."""
-    stages = run_compiled(model, function, *arguments)
-    if stored_rounds(model) == model.rounds:
+    stages = run_compiled(without_idle_rounds(model), function, *arguments)
+    if stages.shape[len(model.batch_shape)] == model.rounds:
         return stages
     whole = on_host(stages).take(np.arange(model.rounds), len(model.batch_shape), mode="clip")
     return whole if is_traced(whole) else placed_like(whole, stages)

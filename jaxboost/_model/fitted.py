@@ -8,7 +8,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost._backend import committed_like, default_device, owned, placed_like, require_unforked, x64_is_on
+from jaxboost._backend import (
+    committed_like,
+    default_device,
+    next_power_of_two,
+    owned,
+    placed_like,
+    require_unforked,
+    x64_is_on,
+)
 from jaxboost._core import Labels, PyTree, Status, array_module, is_traced, is_usable, require, static
 from jaxboost._inputs.labels import read_weights, read_y, require_known
 from jaxboost._inputs.schema import Schema
@@ -121,6 +129,15 @@ def stored_rounds(model: Fitted) -> int:
     return leaves[0].shape[len(model.batch_shape)] if leaves else model.rounds
 
 
+def without_idle_rounds(model: F) -> F:
+    """The model with most of the rounds after a stop cut off. A few lengths share compiled code."""
+    if is_traced(model) or (size := max(next_power_of_two(np.max(model.rounds_used)), 64)) >= model.rounds:
+        return model
+    first = (slice(None),) * len(model.batch_shape) + (slice(size),)
+    hypotheses, history = take_rounds((model.hypotheses, model.history), first)
+    return placed(model.replace(hypotheses=hypotheses, history=history), model.status_code)
+
+
 def _of_stored_rounds(model: Fitted, record: Array) -> Array:
     stored = stored_rounds(model)
     return record if stored == model.rounds else on_host(record)[..., :stored]
@@ -136,9 +153,8 @@ def infos_of(model: Fitted) -> Info:
 
 def with_rounds(model: F, infos: Info, used: Any, status: Any, **curves: Any) -> F:
     """The same model with other records. `curves` are the validation fields of `History`."""
-    changed = model.replace(
-        hypotheses=infos.hypothesis, history=history_of(infos, **curves), rounds_used=used, status_code=status
-    )
+    changed = model.replace(hypotheses=infos.hypothesis, history=history_of(infos, **curves))
+    changed = changed.replace(rounds_used=used, status_code=status)
     return placed(changed, model.status_code)
 
 

@@ -72,6 +72,5 @@ def running_median(predictions: Array, alpha: Array, summary: Callable[[Array], 
             node, wanted = 2 * node + goes_right, wanted - jnp.where(goes_right, left, 0)
         return sums, summary(ordered[node - 2**depth, row])
 
-    return lax.scan(
-        add, jnp.zeros((2 ** (depth + 1), rows), alpha.dtype), (leaves, lax.stop_gradient(alpha))
-    )[1]
+    empty = jnp.zeros((2 ** (depth + 1), rows), alpha.dtype)
+    return lax.scan(add, empty, (leaves, lax.stop_gradient(alpha)))[1]

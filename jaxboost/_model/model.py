@@ -144,12 +144,8 @@ class Model(Fitted):
         hypotheses, history = take_rounds((self.hypotheses, self.history), first)
         used, status = xp.asarray(self.rounds_used), xp.asarray(self.status_code)
         status = xp.where((t < used) & is_usable(status), np.int32(Status.COMPLETED), status)
-        cut = self.replace(
-            hypotheses=hypotheses,
-            history=history,
-            rounds_used=xp.minimum(used, np.int32(t)),
-            status_code=status,
-        )
+        used = xp.minimum(used, np.int32(t))
+        cut = self.replace(hypotheses=hypotheses, history=history, rounds_used=used, status_code=status)
         return placed(cut, self.status_code)
 
     def encode(self, X: Any) -> Encoded:

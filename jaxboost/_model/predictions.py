@@ -57,9 +57,8 @@ def with_targets(function: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(function)
     def wrapped(ensemble: Ensemble, source: Source, y: Array, weights: Array, *rest: Any) -> Array:
         targets, status = encode(y, weights, ensemble.labels.classes, ensemble.labels.kind)
-        return _marked(
-            is_usable(status), function(ensemble, source, targets.replace(labels=ensemble.labels), *rest)
-        )
+        result = function(ensemble, source, targets.replace(labels=ensemble.labels), *rest)
+        return _marked(is_usable(status), result)
 
     return wrapped
 
@@ -77,9 +76,8 @@ def _staged_margins(ensemble: Ensemble, source: Source, targets: Targets) -> tup
         if one_score:
             lead = targets.signs * scores
         else:
-            lead = targets.own(scores) - jnp.where(
-                targets.signs > 0, -jnp.inf, targets.labels.by_class(scores)
-            ).max(1)
+            others = jnp.where(targets.signs > 0, -jnp.inf, targets.labels.by_class(scores))
+            lead = targets.own(scores) - others.max(1)
         return jnp.clip(lead / jnp.where(reach > 0, reach, 1), -1, 1)
 
     def add(carry: tuple[Array, Array, Array], alpha: Array, votes: Array) -> tuple[Any, None]:

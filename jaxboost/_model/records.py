@@ -87,12 +87,9 @@ def join(parts: Sequence[T]) -> T:
 
     def concatenate(*arrays: Any) -> Any:
         shape = [max(sizes) for sizes in zip(*(array.shape[1:] for array in arrays), strict=True)]
-        gaps = [
-            [(0, 0)] + [(0, a - b) for a, b in zip(shape, array.shape[1:], strict=True)] for array in arrays
-        ]
-        return xp.concatenate(
-            [x if list(x.shape[1:]) == shape else xp.pad(x, gap) for x, gap in zip(arrays, gaps, strict=True)]
-        )
+        gaps = [[(0, 0), *((0, gap) for gap in np.subtract(shape, x.shape[1:]).tolist())] for x in arrays]
+        padded = [xp.pad(x, gap) if np.any(gap) else x for x, gap in zip(arrays, gaps, strict=True)]
+        return xp.concatenate(padded)
 
     return jax.tree.map(concatenate, *map(on_host, parts))
 

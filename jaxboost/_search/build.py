@@ -6,7 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost._backend import Tuning, jit, next_power_of_two, require_memory, thread_count, tile_size
+from jaxboost._backend.compiled import jit
+from jaxboost._backend.memory import require_memory
+from jaxboost._backend.sizes import next_power_of_two, tile_size
+from jaxboost._backend.threads import thread_count
+from jaxboost._backend.tuning import Tuning, default_tuning
 from jaxboost._core import is_traced
 from jaxboost._inputs.schema import Schema
 from jaxboost._search.exact.columns import row_dtype
@@ -16,6 +20,9 @@ from jaxboost._search.histogram.index import BinnedIndex
 from jaxboost._search.index import Index
 from jaxboost._search.reader import ColumnReader, for_each_tile
 from jaxboost.sources import Matrix, Source, Sparse
+
+BYTE_BINS = 255
+"""Bins that take a byte a cell: the least that an index of a stored table may turn out to need."""
 
 _MAX_EXACT_BINS = 256
 _MIN_ROWS_FOR_EXACT_BINS = 2048
@@ -43,10 +50,11 @@ class IndexBuilder:
         may_bin_exactly = max_bins is None and stored and source.shape[0] >= _MIN_ROWS_FOR_EXACT_BINS
         return cls(numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, tuning)
 
-    def require_memory(self, rows: int, copied: bool, devices: int = 1) -> None:
+    def require_memory(self, rows: int, copied: int, devices: int = 1) -> None:
         """Refuse to build indexes that cannot fit."""
-        features = len(self.numeric) + len(self.categorical)
-        require_index_memory((rows, features), self.bins, self.tuning, copied, len(self.incomplete), devices)
+        shape = rows, len(self.numeric) + len(self.categorical)
+        bins = BYTE_BINS if self.may_bin_exactly else self.bins
+        require_index_memory(shape, index_bytes(shape, bins, len(self.incomplete)), copied, devices)
 
     def categorical_mask(self, width: int) -> np.ndarray | None:
         return np.isin(np.arange(width), self.categorical) if len(self.categorical) else None
@@ -64,6 +72,7 @@ class IndexBuilder:
     def _numeric_index(self, reader: ColumnReader, kept: slice) -> Index:
         bins = _exact_bins(reader, self.numeric, self.tuning) if self.may_bin_exactly else self.bins
         if bins is None:
+            dataclasses.replace(self, may_bin_exactly=False).require_memory(reader.rows, copied=0)
             return PresortedIndex.build(reader, self.numeric, self.incomplete, self.tuning)
         by_value = Binning(bins, has_missing=len(self.incomplete) > 0, categorical=False, tuning=self.tuning)
         return BinnedIndex.build(reader, self.numeric, by_value, kept)
@@ -77,17 +86,10 @@ def index_bytes(shape: tuple[int, int], bins: int | None, incomplete: int = 0) -
     return rows * features * (1 + (bins > 255))
 
 
-def require_index_memory(
-    shape: tuple[int, int],
-    bins: int | None,
-    tuning: Tuning,
-    copied: bool,
-    incomplete: int = 0,
-    devices: int = 1,
-) -> None:
-    """Refuse a table whose index cannot fit, with the tiles being sorted and, if `copied`, its values."""
-    (rows, features), real = shape, jnp.result_type(float).itemsize
-    kept = index_bytes(shape, bins, incomplete) + copied * rows * features * real
+def require_index_memory(shape: tuple[int, int], index: int, copied: int, devices: int = 1) -> None:
+    """Refuse a table whose `index` bytes cannot fit, with the tiles in hand and `copied` bytes a cell."""
+    (rows, features), real, tuning = shape, jnp.result_type(float).itemsize, default_tuning()
+    kept = index + copied * rows * features
     tiles = thread_count() if tuning.shares_host_memory else 1
     in_tiles = min(rows * features, max(tuning.sort_cells, rows) * tiles)
     require_memory(

@@ -5,7 +5,6 @@ weights on its left. So is the drop in squared error, in the weight and the resi
 """
 
 import functools
-from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
@@ -44,9 +43,8 @@ class Criterion:
         weight, total_weight = add_up(left), add_up(total)
         if len(left) > MAX_UNROLLED:
             return add_up(self.class_gain(left, weight[None], total, total_weight[None]))
-        return add_up(
-            tuple(self.class_gain(left[k], weight, total[k], total_weight) for k in range(len(left)))
-        )
+        gains = [self.class_gain(left[k], weight, total[k], total_weight) for k in range(len(left))]
+        return add_up(tuple(gains))
 
     def pair_bound(self, before: Sums, after: Sums, total: Sums) -> Array:
         """An upper bound on the two-class gain of every cut from `before` to `after`.
@@ -54,18 +52,15 @@ class Criterion:
         The gain is convex, and zero where both sides keep the node's mix. So it is highest when
         one class's rows in between all go left, and none of the other's.
         """
-        return jnp.maximum(
-            self.pair_gain(after[0], before[1], total), self.pair_gain(before[0], after[1], total)
-        )
+        first_left = self.pair_gain(after[0], before[1], total)
+        return jnp.maximum(first_left, self.pair_gain(before[0], after[1], total))
 
     def bound(self, before: Array, after: Array, total: Array) -> Array:
         """An upper bound on `gain` from `before` to `after`: `pair_bound`'s, class by class."""
         if len(before) == 2:
             return self.pair_bound(before, after, total)
         step = after - before
-        gain: Callable[[Array, Array], Array] = functools.partial(
-            self.class_gain, total_own=total, total_weight=add_up(total)[None]
-        )
+        gain = functools.partial(self.class_gain, total_own=total, total_weight=add_up(total)[None])
         alone, rest = gain(after, add_up(before)[None] + step), gain(before, add_up(after)[None] - step)
         return add_up(jnp.maximum(alone, rest))
 
@@ -91,9 +86,8 @@ class Entropy(Criterion):
 
     def pair_gain(self, first: Array, second: Array, total: Sums) -> Array:
         weight, total_weight = first + second, total[0] + total[1]
-        return self.class_gain(first, weight, total[0], total_weight) + self.class_gain(
-            second, weight, total[1], total_weight
-        )
+        gain = self.class_gain(first, weight, total[0], total_weight)
+        return gain + self.class_gain(second, weight, total[1], total_weight)
 
 
 class Exponential(Criterion):

@@ -81,13 +81,10 @@ class Features(PyTree):
 
     def split(self, level: Level) -> Split:
         """The best split of each node of `level`, over all the indexes."""
-        found = [
-            index.best_split(level, self.source) for index in jax.tree.map(lax.stop_gradient, self.indexes)
-        ]
+        indexes = jax.tree.map(lax.stop_gradient, self.indexes)
+        found = [index.best_split(level, self.source) for index in indexes]
         no_categories = jnp.zeros((level.width, self.words), jnp.uint32)
-        found = [
-            split if split.categories.size else split.replace(categories=no_categories) for split in found
-        ]
+        found = [x if x.categories.size else x.replace(categories=no_categories) for x in found]
         return functools.reduce(level.better, found)
 
 

@@ -161,9 +161,8 @@ def by_windows(search: Callable[[Level], Found], level: Level, width: int) -> Fo
     blank = no_split(lambda: search(level.window(jnp.int32(0), width)))
 
     def fill(i: Array, found: Found) -> Found:
-        return jax.tree.map(
-            lambda whole, part: whole.at[i].set(part), found, search(level.window(i * width, width))
-        )
+        window = search(level.window(i * width, width))
+        return jax.tree.map(lambda whole, part: whole.at[i].set(part), found, window)
 
     found = jax.tree.map(lambda part: jnp.broadcast_to(part, (windows, *part.shape)), blank)
     found = lax.fori_loop(jnp.int32(0), ceil_div(level.count, width), fill, found)

@@ -10,19 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxboost._backend import (
-    Tuning,
-    beside_data,
-    default_tuning,
-    device_of,
-    eagerly,
-    is_committed,
-    require_memory,
-)
+from jaxboost._backend.compiled import eagerly
+from jaxboost._backend.memory import require_memory
+from jaxboost._backend.placement import beside_data
+from jaxboost._backend.tuning import Tuning, default_tuning, device_of, is_committed
 from jaxboost._core import PyTree, is_category_code, is_traced, require_count
 from jaxboost._inputs.columns import is_frame
 from jaxboost._inputs.schema import Converted, Schema, infer
-from jaxboost._search.build import IndexBuilder, require_index_memory
+from jaxboost._search.build import BYTE_BINS, IndexBuilder, index_bytes, require_index_memory
 from jaxboost._search.features import Data, Features
 from jaxboost._search.reader import ColumnReader
 from jaxboost._search.sharding.distribute import distribute
@@ -113,7 +108,8 @@ def _prepare(
         # Before X is read, which for a large memory map takes minutes.
         if len(getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
             require_count("The number of rows in X", max(X.shape[0], 1), 1, MAX_ROWS)
-            require_index_memory(X.shape, max_bins, tuning, _is_copied(X, borrow))
+            least = index_bytes(X.shape, max_bins or (None if isinstance(X, Source) else BYTE_BINS))
+            require_index_memory(X.shape, least, _copied_bytes(X, borrow))
         encoded = infer(X, categorical)
         schema = dataclasses.replace(encoded.schema, max_bins=max_bins and int(max_bins))
         rows = encoded.shape[0]
@@ -124,9 +120,8 @@ def _prepare(
 
         source = with_rounded_rows(source) if max_bins is None else source  # copies would move the quantiles
         builder = IndexBuilder.of(source, schema, max_bins, tuning)
-        builder.require_memory(
-            source.shape[0], isinstance(source, Matrix) and _is_copied(source.values, borrow)
-        )
+        copied = _copied_bytes(source.values, borrow) if isinstance(source, Matrix) else 0
+        builder.require_memory(source.shape[0], copied)
         placed = _place(source, borrow)
         indexes = builder.build(ColumnReader(source if tuning.shares_host_memory else placed))
         mask, valid = builder.categorical_mask(schema.width), _is_valid(placed, schema)
@@ -142,11 +137,13 @@ def _is_valid(source: Source, schema: Schema) -> Any:
     return ~jnp.isinf(source.values).any() & (coded.all() | bool(schema.conversions))
 
 
-def _is_copied(X: Any, borrow: bool) -> bool:
-    """Whether prepared data will hold a floating-point copy of `X`."""
+def _copied_bytes(X: Any, borrow: bool) -> int:
+    """The bytes that prepared data's own copy of `X` will take for each cell."""
+    real = jnp.result_type(float)
     if not isinstance(X, np.ndarray):
-        return is_frame(X)
-    return X.itemsize > 2 and not (borrow and X.dtype == jnp.result_type(float) and _can_borrow(X))
+        return real.itemsize * is_frame(X)
+    stored = real if X.itemsize > 2 else X.dtype
+    return 0 if borrow and X.dtype == stored and _can_borrow(X) else stored.itemsize
 
 
 def _can_borrow(values: np.ndarray) -> bool:

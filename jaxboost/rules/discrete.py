@@ -1,7 +1,5 @@
 """Rules whose weak hypotheses vote for one class, with one weight alpha for each round."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -28,7 +26,7 @@ class Discrete(Rule, saved_as="Discrete"):
         True
     """
 
-    bounds_multiclass_error: ClassVar[bool] = True
+    bounds_multiclass_error = True
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         chosen = _heaviest_class(estimate, labels)
@@ -76,7 +74,7 @@ class Mada(Discrete, saved_as="Mada"):
         True
     """
 
-    bounds_multiclass_error: ClassVar[bool] = False
+    bounds_multiclass_error = False
 
     def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
         return super().logit_scale(targets.labels) * targets.own(scores)

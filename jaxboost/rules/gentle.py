@@ -1,10 +1,8 @@
 """Gentle AdaBoost."""
 
-from typing import ClassVar
-
 from jax import Array
 
-from jaxboost._core import Kind, Labels
+from jaxboost._core import Labels
 from jaxboost.rules.base import Rule
 
 
@@ -26,8 +24,8 @@ class Gentle(Rule, saved_as="Gentle"):
         -0.88 0.83
     """
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("classes", "multilabel")
-    per_class: ClassVar[bool] = True
+    kinds = ("classes", "multilabel")
+    per_class = True
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         return estimate[..., 1] - estimate[..., 0]

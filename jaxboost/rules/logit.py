@@ -1,7 +1,5 @@
 """LogitBoost."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -35,9 +33,9 @@ class Logit(Rule, saved_as="Logit"):
 
     max_response: float = positive(4.0)
 
-    per_class: ClassVar[bool] = True
-    least_squares: ClassVar[bool] = True
-    bounds_multiclass_error: ClassVar[bool] = True
+    per_class = True
+    least_squares = True
+    bounds_multiclass_error = True
 
     def margins(self, state: RuleState, alpha: Array, votes: Array, scores: Array, targets: Targets) -> Array:
         """The log-odds that each answer, "this class" or "not this class", is given correctly."""

@@ -1,13 +1,12 @@
 """Rules whose weak hypotheses vote with half the log-odds that they estimate."""
 
 import math
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core import Kind, Labels, Targets, first_highest, positive
+from jaxboost._core import Labels, Targets, first_highest, positive
 from jaxboost.rules.base import Rule, RuleState
 
 _LOG_LEAST_MEAN = math.log(1 / 20)
@@ -42,7 +41,7 @@ class Real(Rule, saved_as="Real"):
 
     smoothing: float = positive(1e-4)
 
-    criterion: ClassVar[str] = "exponential"
+    criterion = "exponential"
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         log_weights = jnp.log(estimate * weight[..., None] + self.smoothing)
@@ -86,9 +85,9 @@ class MH(Rule, saved_as="MH"):
 
     smoothing: float = positive(1e-4)
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("classes", "multilabel")
-    criterion: ClassVar[str] = "exponential"
-    per_class: ClassVar[bool] = True
+    kinds = ("classes", "multilabel")
+    criterion = "exponential"
+    per_class = True
 
     def vote(self, estimate: Array, weight: Array, labels: Labels) -> Array:
         smoothing = self.smoothing if labels.binary else self.smoothing / labels.count

@@ -1,12 +1,11 @@
 """AdaBoost.R2."""
 
 from collections.abc import Callable
-from typing import ClassVar, Literal
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._core import Kind, Labels, Targets, Task, static
+from jaxboost._core import Labels, Targets, Task, static
 from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, RuleState, Step
 from jaxboost.rules.discrete import error_and_odds
 
@@ -41,10 +40,10 @@ class R2(Rule, saved_as="R2"):
 
     loss: str = static(default="linear")
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("regression",)
-    combination: ClassVar[Literal["sum", "median"]] = "median"
-    spent_error: ClassVar[float] = 0.4
-    least_squares: ClassVar[bool] = True
+    kinds = ("regression",)
+    combination = "median"
+    spent_error = 0.4
+    least_squares = True
 
     def __post_init__(self) -> None:
         if self.loss not in _LOSSES:

@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
 
+from jaxboost._backend import device_of, running_on
 from jaxboost._boost.fit import fit
 from jaxboost._boost.loop import MAX_ROUNDS
 from jaxboost._core import Status, require, require_count
@@ -98,7 +100,8 @@ class BaseAdaBoost(MetaEstimatorMixin, BaseEstimator):
         elif self.n_iter_no_change is not None:
             stratified = is_classifier(self) and training.y.ndim == 1
             training, validation = hold_out(training, self.validation_fraction, stratified, fitted.seed_)
-        self.__dict__.update(vars(fitted), model_=fitted._boost(training, validation, earlier))
+        with running_on(device_of(X) if isinstance(X, jax.Array) else None):  # small tables go by the host
+            self.__dict__.update(vars(fitted), model_=fitted._boost(training, validation, earlier))
         return self
 
     def _boost(self, training: Rows, validation: Rows | None, earlier: Model | None) -> Model:

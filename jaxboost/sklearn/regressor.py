@@ -11,6 +11,7 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 
 from jaxboost._inputs.schema import Converted
 from jaxboost._model.dispatch import host_scores
+from jaxboost._model.fitted import without_idle_rounds
 from jaxboost.rules import R2, Rule
 from jaxboost.sklearn.base import BaseAdaBoost
 from jaxboost.sklearn.rows import Rows, read_sample_weight
@@ -105,7 +106,7 @@ class AdaBoostRegressor(RegressorMixin, BaseAdaBoost):
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """`predict` after each round."""
-        stages = np.asarray(self._model.staged_predict(self._read(X)))
+        stages = np.asarray(without_idle_rounds(self._model).staged_predict(self._read(X)))
         return (self._decode(stage) for stage in stages[: self.n_estimators_])
 
 
@@ -117,5 +118,8 @@ def _origin_and_unit(y: np.ndarray) -> tuple[float, float]:
     # A few far targets must not hide that the others are close together.
     crowded = 2 * np.quantile(distances, 0.75) < abs(middle) * _LEAST_RELATIVE_SPREAD
     origin = middle if crowded else 0.0
-    exponent = math.frexp(float(np.abs(distinct - origin).max()))[1]
-    return origin, 1.0 if abs(exponent) < _MAX_EXPONENT else math.ldexp(1, exponent - 1)
+    sizes = np.abs(distinct - origin)
+    usual, largest = (math.frexp(float(size))[1] for size in (np.quantile(sizes, 0.75), sizes.max()))
+    # The usual targets set the unit, unless the largest would then overflow.
+    exponent = max(0 if abs(usual) < _MAX_EXPONENT else usual - 1, largest - 2 * _MAX_EXPONENT)
+    return origin, math.ldexp(1, exponent)

@@ -4,12 +4,7 @@ import math
 import numbers
 from typing import Any
 
-from sklearn.tree import (
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-    ExtraTreeClassifier,
-    ExtraTreeRegressor,
-)
+from sklearn import tree
 
 from jaxboost._core import require, require_count
 from jaxboost.learners import Learner, Tree
@@ -47,12 +42,12 @@ def learner_of(estimator: Any, rule: Rule, rows: int, features: int) -> Learner:
     if isinstance(estimator, type):
         raise ValueError(f"estimator must be an instance, such as {estimator.__name__}(), and not a class.")
     kind = type(estimator)
-    if kind in (DecisionTreeRegressor, ExtraTreeRegressor):
+    if kind in (tree.DecisionTreeRegressor, tree.ExtraTreeRegressor):
         require(rule.least_squares, f"estimator must be a DecisionTreeClassifier; got {estimator!r}.")
-        defaults, criteria = DecisionTreeRegressor().get_params(), dict[str, str | None](_SQUARED_ERRORS)
-    elif kind in (DecisionTreeClassifier, ExtraTreeClassifier):
+        defaults, criteria = tree.DecisionTreeRegressor().get_params(), dict[str, str | None](_SQUARED_ERRORS)
+    elif kind in (tree.DecisionTreeClassifier, tree.ExtraTreeClassifier):
         require("classes" in rule.kinds, f"estimator must be a DecisionTreeRegressor; got {estimator!r}.")
-        defaults, criteria = DecisionTreeClassifier().get_params(), dict(_CRITERIA)
+        defaults, criteria = tree.DecisionTreeClassifier().get_params(), dict(_CRITERIA)
     else:
         nearest = _NEAREST_LEARNERS.get(".".join(kind.__module__.split(".")[:2]), "jaxboost.Tree(depth=3)")
         raise ValueError(

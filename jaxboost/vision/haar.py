@@ -149,10 +149,8 @@ def _integrate(patches: Array) -> tuple[Array, Array]:
         pixels = patch_pixels(lax.dynamic_slice_in_dim(patches, start, size))
         table = upright_integral(pixels)
         scales = window_scales(pixels, table, (height, width), min_deviation=0)[0, 0]
-        return (
-            lax.dynamic_update_slice_in_dim(filled[0], table, start, axis=2),
-            lax.dynamic_update_slice_in_dim(filled[1], scales, start, axis=0),
-        )
+        tables = lax.dynamic_update_slice_in_dim(filled[0], table, start, axis=2)
+        return tables, lax.dynamic_update_slice_in_dim(filled[1], scales, start, axis=0)
 
     empty = jnp.zeros((height + 1, width + 1, count), jnp.int32), jnp.zeros(count, jnp.float32)
     return fold_tiles(count, size, fill, empty) if count else empty
@@ -188,10 +186,8 @@ def haar_bank(
     if max_features is not None:
         require_count("max_features", max_features, 1)
     height, width = int(shape[0]), int(shape[1])
-    spans = [
-        (_spans(width, across, stride), _spans(height, down, stride))
-        for across, down in _TYPES[:, 0, 2:4].tolist()
-    ]
+    grids = _TYPES[:, 0, 2:4].tolist()
+    spans = [(_spans(width, across, stride), _spans(height, down, stride)) for across, down in grids]
     starts = np.cumsum([0] + [len(xs) * len(ys) for xs, ys in spans])
     total = int(starts[-1])
     count = min(total, max_features or total)
@@ -200,9 +196,7 @@ def haar_bank(
             f"A {height} x {width} bank would have {count:,} features and the limit is {MAX_FEATURES:,}; "
             "pass a larger stride or a smaller max_features."
         )
-    chosen = (
-        np.arange(count) if count == total else np.sort(host_rng(key).choice(total, count, replace=False))
-    )
+    chosen = np.arange(count) if count == total else np.sort(host_rng(key).choice(total, count, False))
 
     rects, ends = np.empty((count, 3, 5), "<i4"), np.searchsorted(chosen, starts)
     for kind, (cells, (xs, ys)) in enumerate(zip(_TYPES, spans, strict=True)):

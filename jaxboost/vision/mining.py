@@ -89,14 +89,12 @@ def _tiles(views: pyramid.Views, window: tuple[int, int]) -> pyramid.Views:
 
     counts = grids.prod(axis=1)
     view, scale, grids = (np.repeat(values, counts, axis=0) for values in (view, scale, grids))
-    row, column = np.divmod(
-        np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts), grids[:, 1]
-    )
+    places = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    row, column = np.divmod(places, grids[:, 1])
     crops = sizes[view] // grids
     heights, widths = np.maximum(np.rint(crops / scales[scale, None]).astype(int), window).T
     views = views.take(view)
     origins = views.origin + row * crops[:, 0] * views.y_stride + column * crops[:, 1] * views.x_stride
     scan_rows = heights - window[0] + 1
-    return pyramid.Views._make(
-        (origins, views.y_stride, views.x_stride, *crops.T, heights, widths, scan_rows)
-    )
+    fields = origins, views.y_stride, views.x_stride, *crops.T, heights, widths, scan_rows
+    return pyramid.Views._make(fields)

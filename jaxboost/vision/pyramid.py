@@ -125,9 +125,8 @@ def draw(buffer: Array, canvas: Canvas) -> Array:
     left, right, across = _neighbours(x, shows.source_width, shows.width)
     above, below = (shows.origin + row * shows.y_stride for row in (above, below))
     # The barrier keeps this arithmetic to once for each row and column of a cell, not once a pixel.
-    above, below, down, left, right, across = lax.optimization_barrier(
-        (above, below, down, left * shows.x_stride, right * shows.x_stride, across)
-    )
+    taps = above, below, down, left * shows.x_stride, right * shows.x_stride, across
+    above, below, down, left, right, across = lax.optimization_barrier(taps)
 
     def read(address: Array) -> Array:
         return buffer.at[address.astype(jnp.uint32)].get(mode="promise_in_bounds").astype(jnp.int32)

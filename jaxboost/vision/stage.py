@@ -79,20 +79,17 @@ def train_stage(
         and state.status == Status.COMPLETED
     ):
         state, info = step(state, data)
-        votes = info.alpha * settings.rule.vote(
-            info.hypothesis.value, info.hypothesis.leaf_weight, state.labels
-        )
-        nodes, votes, scores = jax.device_get((info.hypothesis, votes, state.carry.rule_state.scores))
+        nodes = info.hypothesis
+        votes = info.alpha * settings.rule.vote(nodes.value, nodes.leaf_weight, state.labels)
+        nodes, votes, scores = jax.device_get((nodes, votes, state.carry.rule_state.scores))
         trees.append(_as_cascade(nodes, votes, settings.bank))
-        point = _operating_point(
-            scores[: len(patches)][objects], scores[: len(patches)][others], settings.hit_rate
-        )
+        scores = scores[: len(patches)]
+        point = _operating_point(scores[objects], scores[others], settings.hit_rate)
         report(len(trees), point)
     if point.false_alarm_rate == 1:
         return None
-    stage = Cascade.join(trees).replace(
-        stage_sizes=(len(trees),), stage_thresholds=np.array([point.threshold], np.float32)
-    )
+    thresholds = np.array([point.threshold], np.float32)
+    stage = Cascade.join(trees).replace(stage_sizes=(len(trees),), stage_thresholds=thresholds)
     return stage, point
 
 

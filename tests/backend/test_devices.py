@@ -13,6 +13,7 @@ from samples import assert_same_trees, blobs
 
 import jaxboost as jb
 from jaxboost._backend import tuning
+from jaxboost.sklearn import AdaBoostClassifier
 
 on_gpu = pytest.mark.skipif(jax.default_backend() == "cpu", reason="there is no accelerator")
 
@@ -68,6 +69,8 @@ if __name__ == "__main__":
             key=jax.device_put(jax.random.key(0), jax.devices()[0]),
         ),
         jb.fit(there, y, 2, resume=jax.device_put(first_model, jax.devices()[0])),
+        jb.fit(there, y, 2, resume=jb.fit(jax.device_put(X, jax.devices()[0]), y, 2)),
+        AdaBoostClassifier(n_estimators=2).fit(there, y).model_,
         jb.fit(there, y, 2, validation=(X, y)),
         jb.fit(there, y, 2, learner=jb.NaiveBayes()),
         jb.fit(jb.prepare(there, max_bins=8), y, 2),

@@ -55,9 +55,18 @@ def test_an_index_that_cannot_fit_is_refused_before_X_is_read():
         jb.fit(X, np.zeros(len(X), int))
 
 
+def test_a_table_of_few_values_is_priced_at_its_bins(monkeypatch):
+    X = np.random.default_rng(0).integers(256, size=(70_000, 400), dtype=np.uint8)
+    monkeypatch.setattr(memory, "memory_size", lambda: 10**8)
+    monkeypatch.setattr("jaxboost._search.build._SORT_COPIES", 0)
+    assert jb.prepare(X).shape == X.shape
+    with pytest.raises(MemoryError, match="70,000 rows x 400 features"):
+        jb.prepare(X + np.arange(len(X), dtype=np.uint16)[:, None])
+
+
 def test_the_copy_of_X_is_counted(monkeypatch):
     monkeypatch.setattr(memory, "memory_size", lambda: 4 * 10**10)
-    with pytest.raises(MemoryError, match=r"needs 6\d\.\d GB, but the device has 40.0 GB free"):
+    with pytest.raises(MemoryError, match=r"needs 5\d\.\d GB, but the device has 40.0 GB free"):
         jb.prepare(np.broadcast_to(np.float32(0), (10**4, 10**6)))
 
 

@@ -149,3 +149,20 @@ def test_a_far_target_does_not_hide_that_the_others_need_an_origin():
     assert model.score(X[1:], far[1:]) > 0.7
     with pytest.raises(ValueError, match="varies by only"):
         jb.fit(X, far, rule=jb.R2())
+
+
+@pytest.mark.parametrize("far", [9.97e36, -1e45])
+def test_a_fill_value_among_the_targets_leaves_the_others_their_scale(far):
+    X, y = blobs(None)
+    X, spoilt = np.vstack([X[0] + 100, X[1:]]), np.append(far, y[1:].astype(float))
+    model = AdaBoostRegressor(n_estimators=1, sampler=None).fit(X, spoilt)
+    assert model.score(X[1:], y[1:]) > 0.5
+
+
+def test_stages_after_a_stop_are_not_computed():
+    X, _ = blobs(None)
+    y = 1.0 * (X[:, 0] > 0)
+    model = AdaBoostRegressor(n_estimators=100_000, sampler=None).fit(X, y)
+    wide = np.tile(X, (200, 1))  # whose stages would take 77 GB
+    assert [stage.tolist() for stage in model.staged_predict(wide)] == [np.tile(y, 200).tolist()]
+    assert_array_equal(model.model_.staged_error(wide, np.tile(y, 200)), np.zeros(100_000))

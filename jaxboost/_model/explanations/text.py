@@ -12,15 +12,7 @@ import numpy as np
 from jaxboost._core import Labels, Status, is_traced, is_usable, require_count
 from jaxboost._inputs.columns import TIMES_OF_DAY
 from jaxboost._inputs.schema import Schema
-from jaxboost._model.explanations.trees import (
-    HostTree,
-    category_levels,
-    host_trees,
-    last_integer_left,
-    own_units,
-    require_one,
-    require_trees,
-)
+from jaxboost._model.explanations import trees
 from jaxboost._model.fitted import Fitted
 
 
@@ -38,20 +30,20 @@ def describe(model: Fitted, rounds: int | None = None) -> str:
           x20 <= 16.79...: +1.24 (class 1)
           x20 > 16.79...: -1.24 (class 0)
     """
-    require_trees(model, "describe")
-    require_one(model, "describe")
+    trees.require_trees(model, "describe")
+    trees.require_one(model, "describe")
     if rounds is not None:
         require_count("rounds", rounds, 0)
     history, labels = jax.device_get((model.history, model.labels))
     lines = [summary(model)]
-    for tree in host_trees(model, rounds):
+    for tree in trees.host_trees(model, rounds):
         t = tree.round
         lines.append(f"round {t + 1}: alpha {history.alpha[t]:.4g}, error {history.error[t]:.4g}")
         lines.extend(_tree_lines(model.schema, labels, tree))
     return "\n".join(lines)
 
 
-def _tree_lines(schema: Schema, labels: Labels, tree: HostTree) -> Iterator[str]:
+def _tree_lines(schema: Schema, labels: Labels, tree: trees.HostTree) -> Iterator[str]:
     pending = [(0, 0, "always")]  # a stack, as a tree can be deeper than Python recurses
     while pending:
         node, depth, condition = pending.pop()
@@ -65,16 +57,16 @@ def _tree_lines(schema: Schema, labels: Labels, tree: HostTree) -> Iterator[str]
         pending += [(left + 1, depth + 1, if_right), (left, depth + 1, if_left)]
 
 
-def _conditions(schema: Schema, tree: HostTree, node: int) -> tuple[str, str]:
+def _conditions(schema: Schema, tree: trees.HostTree, node: int) -> tuple[str, str]:
     """What sends a row left at `node`, and what sends it right."""
     feature, missing_left = int(tree.nodes.feature[node]), tree.nodes.missing_left[node]
     name = schema.name(feature)
     name = name if name.isprintable() else repr(name)
     if tree.nodes.categorical[node]:
-        levels = ", ".join(map(repr, category_levels(schema, feature, tree.listed_codes(node))))
+        levels = ", ".join(map(repr, trees.category_levels(schema, feature, tree.listed_codes(node))))
         listed, others = f"{name} in {{{levels}}}", f"{name} not in {{{levels}}}"
         return (others, listed) if missing_left else (listed, others)
-    threshold = own_units(schema, feature, tree.nodes.threshold[node]).flat[0]
+    threshold = trees.own_units(schema, feature, tree.nodes.threshold[node]).flat[0]
     if np.isinf(threshold) and missing_left == (threshold < 0):
         missing, present = f"{name} is missing", f"{name} is present"
         return (missing, present) if missing_left else (present, missing)
@@ -83,7 +75,7 @@ def _conditions(schema: Schema, tree: HostTree, node: int) -> tuple[str, str]:
     elif (feature, TIMES_OF_DAY) in (schema.times or ()):
         shown = _time_of_day(threshold)
     else:
-        exact = last_integer_left(schema, feature, tree.nodes.threshold[node])
+        exact = trees.last_integer_left(schema, feature, tree.nodes.threshold[node])
         shown = _number(threshold) if exact is None else str(exact)
     below, above = f"{name} <= {shown}", f"{name} > {shown}"
     return (f"{below} or missing", above) if missing_left else (below, f"{above} or missing")

@@ -91,9 +91,8 @@ def _layout(segments: int, columns: int, slots_last: bool) -> tuple[int, int, in
 def _sort_keys(xp: Any, values: Any, missing_first: Any) -> Any:
     # Devices flush denormals, so they are the same value as zero, as is -0.
     values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)
-    return xp.where(
-        xp.isnan(values), xp.where(missing_first, -np.inf, np.inf).astype(values.dtype)[:, None], values
-    )
+    for_missing = xp.where(missing_first, -np.inf, np.inf).astype(values.dtype)
+    return xp.where(xp.isnan(values), for_missing[:, None], values)
 
 
 def _sort_on_host(
@@ -147,9 +146,8 @@ def _sort_on_device(
         order = jnp.pad(order, ((0, 0), (0, padding)), constant_values=count).astype(row_dtype(count))
         rises = jnp.pad(keys[:, 1:] != keys[:, :-1], ((0, 0), (0, padding + 1))).reshape(size, -1, SEGMENT)
         axis = 1 if slots_last else 2
-        rows = lax.dynamic_update_slice_in_dim(
-            filled[0], jnp.moveaxis(order.reshape(rises.shape), 0, axis), start, axis
-        )
+        order = jnp.moveaxis(order.reshape(rises.shape), 0, axis)
+        rows = lax.dynamic_update_slice_in_dim(filled[0], order, start, axis)
         return rows, lax.dynamic_update_slice_in_dim(filled[1], pack_bits(rises)[..., 0].T, start, 1)
 
     shape = _layout((count + padding) // SEGMENT, columns, slots_last)

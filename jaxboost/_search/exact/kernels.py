@@ -19,18 +19,8 @@ from jaxboost._search.exact.scan import VECTOR, scan_batch, scan_boundaries, sca
 from jaxboost._search.index import FEW_NODES, Level, first_best
 from jaxboost._search.scorer import SplitScorer
 
-KERNELS: dict[str, Callable[[Batch], Array]] = {
-    kernel.__name__: kernel
-    for kernel in (
-        scan_columns,
-        scan_batch,
-        scan_boundaries,
-        scan_parts,
-        prune_segments,
-        prune_columns,
-        prune_mosaic,
-    )
-}
+_SCANS = scan_columns, scan_batch, scan_boundaries, scan_parts
+KERNELS = {kernel.__name__: kernel for kernel in (*_SCANS, prune_segments, prune_columns, prune_mosaic)}
 """Those for a few nodes at a time. One more, "partition", takes a whole level."""
 
 MAX_WINDOWED_CHANNELS = 256
@@ -108,9 +98,7 @@ def _search(
     total = _total(table)
     tolerance = scorer.tolerance(total)
     is_open = (tolerance > 0)[:, None]  # in a pure node, every cut would tie
-    is_open = (
-        jnp.broadcast_to(is_open, (len(is_open), index.columns)) if allowed is None else is_open & allowed
-    )
+    is_open = jnp.broadcast_to(is_open, ranks.shape) if allowed is None else is_open & allowed
     search = Batch(index, scorer, table, total, tolerance, is_open)
     kernel = KERNELS[choose_kernel(index, scorer, (len(table) - 1, *total.shape))]
     gains = jnp.where(is_open, kernel(search), -jnp.inf)

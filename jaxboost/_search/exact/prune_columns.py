@@ -58,9 +58,7 @@ def _bounds(search: Batch) -> Array:
     tuning, segments = index.tuning, len(index.cuts)
     signed = search.signed[:, 0] if search.is_signed and total.shape[1] == 1 else None
     size = tile_size(segments, tuning.tile_sums // (index.columns * total.size))
-    add_segments = (
-        _grouped_adder(index, table) if signed is None else functools.partial(_signed_sums, index, signed)
-    )
+    add_segments = _grouped_adder(index, table) if signed is None else _signed_adder(index, signed)
     bound = scorer.bounder(table, total)
 
     def fetch(item: tuple[Any, Array, Array]) -> Sums:
@@ -100,24 +98,21 @@ def _refine(search: Batch, bounds: Array) -> Array:
         scanned = (jnp.arange(bounds.shape[1])[None, :, None] == place[:, None]) & (bounds > -jnp.inf)
         bounds, gains = jnp.where(scanned, -jnp.inf, bounds), jnp.where(scanned, exact[:, None], gains)
         bound = bounds.max((1, 2))
-        return (
-            bounds,
-            gains,
-            jnp.any((bound > -jnp.inf) & (bound >= gains.max((1, 2)) - 2 * search.tolerance)),
-        )
+        may_win = (bound > -jnp.inf) & (bound >= gains.max((1, 2)) - 2 * search.tolerance)
+        return bounds, gains, may_win.any()
 
     start = bounds, jnp.full_like(bounds, -jnp.inf), jnp.bool(True)
     return lax.while_loop(lambda state: state[2], scan_best, start)[1].reshape(batch, -1)[:, : index.columns]
 
 
-def _signed_sums(index: SortedColumns, signed: Array, first: Array, size: int) -> tuple[Array, Array]:
-    """The `[size, columns]` sums of signed words and of their sizes, in `size` segments from `first` on."""
+def _signed_adder(index: SortedColumns, signed: Array) -> Callable[[Array, int], Any]:
+    """A function from `first` and `size` to `[size, columns]` sums of signed words and of their sizes."""
 
     def read(rows: Array) -> tuple[Array, Array]:
         values = take(signed, rows)
         return values, jnp.abs(values)
 
-    return _add_slots(index, read, first, size)
+    return functools.partial(_add_slots, index, read)
 
 
 def _grouped_adder(index: SortedColumns, table: Array) -> Callable[[Array, int], Array]:

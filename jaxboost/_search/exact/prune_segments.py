@@ -145,9 +145,8 @@ class _Padded:
 
     def by_segment(self, rows: Array) -> Callable[[Array], Array]:
         sums = sum_together(take(self._words, rows), 2)
-        return lambda i: (
-            lax.dynamic_index_in_dim(sums, i, 0, False).T[: self._entries].reshape(*self._shape, -1)
-        )
+        segment = functools.partial(lax.dynamic_index_in_dim, sums, keepdims=False)
+        return lambda i: segment(i).T[: self._entries].reshape(*self._shape, -1)
 
     def by_row(self, rows: Array, batch_index: Array) -> Array:
         channels, batch = self._shape

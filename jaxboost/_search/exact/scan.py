@@ -1,7 +1,6 @@
 """Kernels for few rows, which walk every sorted column from end to end."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,9 +30,8 @@ def scan_columns(search: Batch) -> Array:
 
     start = empty_sweep((*total.shape, columns), table.dtype)
     rows = rows[: len(table) - 1]
-    return _sweep_rows(rows, cuts, lambda at: take(weights, np.s_[..., at]), gain, start, index)[
-        :, : index.columns
-    ]
+    gains = _sweep_rows(rows, cuts, lambda at: take(weights, np.s_[..., at]), gain, start, index)
+    return gains[:, : index.columns]
 
 
 def scan_batch(search: Batch) -> Array:
@@ -87,14 +85,7 @@ def scan_parts(search: Batch) -> Array:
     return _sweep_rows(rows, cuts, fetch, gain, start, index).max(0).T
 
 
-def _sweep_rows(
-    rows: Array,
-    cuts: Array,
-    fetch: Callable[[Array], Sums],
-    gain: Callable[[Any, Array], Array],
-    start: Swept,
-    index: SortedColumns,
-) -> Array:
+def _sweep_rows(rows: Array, cuts: Array, fetch: Any, gain: Any, start: Swept, index: SortedColumns) -> Array:
     """The best `gain(sums so far, whether a cut may follow)` along the first axis of `rows`."""
 
     def score(item: tuple[Array, Array], _: Sums, left: Sums) -> Array:

@@ -61,9 +61,8 @@ class Bins(PyTree):
 
             for_each_tile(fill, len(features), tile, reader.in_parallel)
         else:
-            codes, lowest, highest = _bin_on_device(
-                reader, features, binning, tile, kept.indices(reader.rows)
-            )
+            rows = kept.indices(reader.rows)
+            codes, lowest, highest = _bin_on_device(reader, features, binning, tile, rows)
         arrays: tuple[Any, Any, Any, Any] = codes, lowest, highest, features.astype(np.int32)
         return jax.device_put(cls(*arrays, binning.has_missing, binning.categorical, tuning), may_alias=True)
 

@@ -138,9 +138,8 @@ def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array) -> 
     threshold, categories = jnp.zeros(level.width, float), jnp.zeros((level.width, 0), jnp.uint32)
     if bins.categorical:
         goes_left = jnp.where(occupied & (order < bins.size - bins.has_missing), on_left, missing_left[None])
-        categories = _pack(
-            jnp.broadcast_to(missing_left[:, None], (level.width, 32 * bins.words)), order, goes_left
-        )
+        unseen = jnp.broadcast_to(missing_left[:, None], (level.width, 32 * bins.words))
+        categories = _pack(unseen, order, goes_left)
     else:
         threshold = _threshold(bins, column, order[cut, nodes], order[on_left.sum(0), nodes])
     return Split(gains[nodes, best], tolerance, bins.feature[column], threshold, missing_left, categories)

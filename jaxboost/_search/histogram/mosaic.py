@@ -56,9 +56,8 @@ def column_histograms(codes: Array, offset: Array, amounts: Array, places: int) 
 
         @pieces()
         def _(start: Array) -> None:
-            table[pl.ds(start, 4 * THREADS)] = plgpu.layout_cast(
-                jnp.zeros(4 * THREADS, jnp.int32), strided(4)
-            )
+            zeros = plgpu.layout_cast(jnp.zeros(4 * THREADS, jnp.int32), strided(4))
+            table[pl.ds(start, 4 * THREADS)] = zeros
 
         @pl.loop(0, steps)
         def _(step: Array) -> None:
@@ -66,10 +65,8 @@ def column_histograms(codes: Array, offset: Array, amounts: Array, places: int) 
             first_row = jnp.minimum(start, rows - chunk)
             own = [jnp.minimum(group * together + i, columns - 1) for i in range(together)]
             loaded = [load(codes_ref.at[column], first_row, each) for column in own]
-            base, added = (
-                load(offset_ref, first_row, each),
-                [load(amounts_ref.at[j], start, each) for j in range(k)],
-            )
+            base = load(offset_ref, first_row, each)
+            added = [load(amounts_ref.at[j], start, each) for j in range(k)]
             for i, column in enumerate(loaded):
                 for j, amount in enumerate(added):
                     add_at(table, (base + column.astype(jnp.int32)) * k + (i * stride + j), amount)
@@ -82,10 +79,8 @@ def column_histograms(codes: Array, offset: Array, amounts: Array, places: int) 
 
     # The last chunk is moved back to end with the rows, and adds zeros for those that it repeats.
     whole = (chunks - 1) * chunk
-    gaps = [
-        jnp.zeros((size, k), amounts.dtype)
-        for size in (chunks * chunk - rows, (parts * steps - chunks) * chunk)
-    ]
+    sizes = chunks * chunk - rows, (parts * steps - chunks) * chunk
+    gaps = [jnp.zeros((size, k), amounts.dtype) for size in sizes]
     amounts = jnp.concatenate([amounts[:whole], gaps[0], amounts[whole:], gaps[1]]).T
     out = jax.ShapeDtypeStruct((parts, groups, together * stride), amounts.dtype)
     sums = launch(body, out, together * stride, {"group": groups, "part": parts})(codes, offset, amounts)

@@ -40,41 +40,31 @@ def distribute(source: Source, schema: Schema, max_bins: int | None, mesh: Any, 
     builder = IndexBuilder.of(source, schema, max_bins, tuning_for(mesh.local_devices[0]).portable())
     rows, features = source.shape
     with jax.default_device(mesh.local_devices[0]):
-        builder.require_memory(rows, copied=isinstance(source, Matrix), devices=mesh.size)
+        builder.require_memory(rows, copied=4 * isinstance(source, Matrix), devices=mesh.size)
     block = ceil_div(rows if by_rows else features, mesh.size)
     with jax.set_mesh(None):  # each part is built on one device, whatever mesh the caller has set
         parts = (_row_parts if by_rows else _feature_parts)(source, builder, mesh, block)
         sources, numeric, categorical = jax.tree.map(functools.partial(_stack, mesh), *parts)
-    sharded = ShardedSource(
-        sources, mesh, by_rows, block, (block * mesh.size if by_rows else rows, features), source.identity
-    )
+    shape = block * mesh.size if by_rows else rows, features
+    sharded = ShardedSource(sources, mesh, by_rows, block, shape, source.identity)
     mask = builder.categorical_mask(features)
     return Data(ShardedFeatures(sharded, numeric, categorical, mask, np.True_, builder.tuning), schema, rows)
 
 
 def _is_scattered(values: Any) -> bool:
     """Whether an array lies on several devices, so that it must not be read whole."""
-    return (
-        isinstance(values, jax.Array)
-        and isinstance(values.sharding, NamedSharding)
-        and values.sharding.num_devices > 1
-    )
+    sharding = getattr(values, "sharding", None)
+    return isinstance(sharding, NamedSharding) and sharding.num_devices > 1
 
 
 def _local_positions(mesh: Mesh) -> list[tuple[int, jax.Device]]:
-    return [
-        (i, device)
-        for i, device in enumerate(mesh.devices.flat)
-        if device.process_index == jax.process_index()
-    ]
+    return [(i, device) for i, device in enumerate(mesh.devices.flat) if device in mesh.local_devices]
 
 
 def _stack(mesh: Mesh, *leaves: Any) -> Array:
     """One global array from this process's leaves, in the order of `_local_positions`."""
-    placed = [
-        jax.device_put(leaf[None], device, may_alias=False)
-        for leaf, (_, device) in zip(leaves, _local_positions(mesh), strict=True)
-    ]
+    devices = [device for _, device in _local_positions(mesh)]
+    placed = [jax.device_put(x[None], to, may_alias=False) for x, to in zip(leaves, devices, strict=True)]
     sharding = NamedSharding(mesh, P(mesh.axis_names))
     return jax.make_array_from_single_device_arrays((mesh.size, *leaves[0].shape), sharding, placed)
 
@@ -89,9 +79,8 @@ def _blocks(values: Any, mesh: Mesh, block: int, axis: int) -> Callable[[int], n
         return lambda i: np.asarray(shards[mesh.devices.flat[i]], jnp.result_type(float))
 
     def read(i: int) -> np.ndarray:
-        part = np.asarray(
-            values[(slice(None),) * axis + (slice(i * block, (i + 1) * block),)], jnp.result_type(float)
-        )
+        own = (slice(None),) * axis + (slice(i * block, (i + 1) * block),)
+        part = np.asarray(values[own], jnp.result_type(float))
         return np.pad(part, [(0, block - size if j == axis else 0) for j, size in enumerate(part.shape)])
 
     return read
@@ -132,22 +121,15 @@ def _feature_parts(source: Source, builder: IndexBuilder, mesh: Mesh, block: int
     read = _blocks(source.values, mesh, block, axis=1) if isinstance(source, Matrix) else None
     parts = []
     for i, device in _local_positions(mesh):
-        part = (
-            _Window(source, jnp.int32(i * block), block)
-            if read is None
-            else Matrix(np.pad(read(i), ((0, 0), (0, 1))))
-        )
+        own = None if read is None else np.pad(read(i), ((0, 0), (0, 1)))
+        part = _Window(source, jnp.int32(i * block), block) if own is None else Matrix(own)
         columns: dict[str, Any] = {
             name: share(getattr(builder, name), i) for name in ("numeric", "incomplete", "categorical")
         }
         with jax.default_device(device):
             part = jax.device_put(part, device)
-            parts.append(
-                (
-                    part,
-                    *dataclasses.replace(builder, may_bin_exactly=False, **columns).build(ColumnReader(part)),
-                )
-            )
+            indexes = dataclasses.replace(builder, may_bin_exactly=False, **columns).build(ColumnReader(part))
+            parts.append((part, *indexes))
     return parts
 
 

@@ -130,10 +130,6 @@ class ShardedFeatures(Features):
             level = level.replace(draw=level.draw.replace(place=jnp.roll(level.draw.place, -offset)))
         own = part.split(level.replace(tie_seed=level.tie_seed + offset.astype(jnp.uint32)))
         own = own.replace(feature=jnp.minimum(own.feature + offset, self.source.shape[1] - 1))
-        proposals = jax.tree.map(
-            lambda field: lax.all_gather(field, self.source.axes) if field.size else field[None], own
-        )
+        proposals = jax.tree.map(lambda x: lax.all_gather(x, self.source.axes) if x.size else x[None], own)
         winner = first_best(proposals.gain, proposals.tolerance.max(0), 0, level.ranks(proposals.feature))
-        return jax.tree.map(
-            lambda field: field[winner, jnp.arange(level.width)] if field.size else field[0], proposals
-        )
+        return jax.tree.map(lambda x: x[winner, jnp.arange(level.width)] if x.size else x[0], proposals)

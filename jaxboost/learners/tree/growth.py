@@ -109,9 +109,8 @@ def _split_level(
     if task.num_classes is None:  # in units of the squared range of all targets, which cannot overflow
         gain *= (deviation * span / _target_span(task, jnp.where(task.row_weights > 0, 0, 1), 1)) ** 2
     made = 2 * jnp.cumsum(splits, dtype=jnp.int32)
-    categorical = (
-        jnp.zeros(width, bool) if data.is_categorical is None else data.is_categorical[found.feature]
-    )
+    mask = data.is_categorical
+    categorical = jnp.zeros(width, bool) if mask is None else mask[found.feature]
     level = Nodes(
         child=growth.end + made - 2,
         feature=found.feature,
@@ -124,9 +123,8 @@ def _split_level(
         cover=cover,
     )
     level = stored(choose(splits, level, _blank(width, data.words)), tuning)
-    nodes = jax.tree.map(
-        lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, growth.first, 0), growth.nodes, level
-    )
+    write = functools.partial(lax.dynamic_update_slice_in_dim, start_index=growth.first, axis=0)
+    nodes = jax.tree.map(write, growth.nodes, level)
     at = own if width > 1 else jnp.zeros(1, jnp.int32)  # all rows start at the root
     moves = (place < width) & (look_up(level.child, at) > 0)
     node = stored(jnp.where(moves, level.descend(at, data.cells), growth.node), tuning)
