@@ -108,13 +108,14 @@ def test_a_child_forked_after_jax_started_is_refused():
             lambda: jax.vmap(lambda weights: jb.fit(data, two, weights=weights))(np.ones((2, len(two)))),
             lambda: sample("cascade").detect(np.zeros((600, 600), np.uint8)),
             lambda: sample("cascade").accepts(specimens.patches),
-            lambda: jb.vision.haar_bank((6, 6), max_features=10),
+            lambda: jb.vision.haar_bank((6, 6), max_features=10).on(np.zeros((2, 6, 6), np.uint8)),
             lambda: jb.vision.train_cascade(specimens.patches, [np.zeros((600, 600), np.uint8)]),
         ]
 
         def use_all():
             for i, use in enumerate(uses):
                 assert refuses(use), i
+            assert len(jb.vision.haar_bank((6, 6), max_features=10)) == 10  # needs only NumPy
             in_child(lambda: os._exit(not refuses(uses[0])))
         in_child(use_all)
         assert model.predict(X).shape == two.shape

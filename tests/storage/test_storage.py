@@ -385,10 +385,14 @@ def test_mutated_files_give_clean_errors_or_valid_models(tmp_path):
 
 
 @pytest.mark.slow
-def test_storage_imports_no_optional_package():
-    code = "import sys, jaxboost.storage, jaxboost.plot, jaxboost.export; print(*sys.modules)"
+@pytest.mark.parametrize(
+    ("modules", "unneeded"),
+    [("jaxboost.storage, jaxboost.export", {"jaxboost.vision"}), ("jaxboost.plot", set())],
+)
+def test_importing_loads_no_optional_package(modules, unneeded):
+    code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"sklearn", "matplotlib", "onnx", "shap", "pandas", "jaxboost.vision"} & set(loaded.split())
+    assert not {"sklearn", "matplotlib", "onnx", "shap", "pandas", "PIL", *unneeded} & set(loaded.split())
 
 
 def test_a_missing_extra_gives_the_command(monkeypatch):
