@@ -56,6 +56,11 @@ class Tuning:
         return self.is_cpu and jax.__version_info__ >= (0, 11)
 
     @property
+    def runs_kernels(self) -> bool:
+        """Whether XLA compiles the scalar loops of `loops.py` well, as it does on a CPU from JAX 0.12 on."""
+        return self.is_cpu and jax.__version_info__ >= (0, 12)
+
+    @property
     def chunk_rounds(self) -> int:
         """The most rounds of a concrete fit in one call. A round that is not wanted still costs a branch."""
         return 256 if self.fuses_loops else 64
