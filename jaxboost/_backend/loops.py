@@ -16,7 +16,7 @@ Example:
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
@@ -29,32 +29,58 @@ T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+_LARGE_BYTES = 2**15
+
+
 class _Kernel(threading.local):
     buffers: list["Buffer"]
+    depth = 0  # of loops
+    is_tight = False
 
 
 _kernel = _Kernel()
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` of pytrees of arrays as one piece, for one core. It must not sort or call out."""
+    """Let `function` make buffers. Each of its outermost loops is compiled as one piece, for one core."""
 
     @functools.wraps(function)
     def with_buffers(*args: Any) -> Any:
-        _kernel.buffers = []
+        _kernel.buffers, _kernel.depth, _kernel.is_tight = [], 0, False
         try:
             return function(*args)
         finally:
             del _kernel.buffers
 
-    def call(*args: Any) -> Any:
-        # XLA gives this mark to small loops by itself. It emits a marked call whole, not an operation at a time.
-        (first, *rest), structure = jax.tree.flatten(jax.jit(with_buffers)(*args))
-        return structure.unflatten(
-            [set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false"), *rest]
-        )
+    return cast(Function, with_buffers)
 
-    return cast(Function, call)
+
+def _call(jitted: Callable[..., T], *args: Any, **attributes: str) -> T:
+    """A call that XLA keeps as one, with `attributes`."""
+    leaves, structure = jax.tree.flatten(jitted(*args))
+    leaves[0] = set_xla_metadata(leaves[0], inlineable="false", **attributes)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _access(operation: Callable[..., Array], array: Array, *args: Any) -> Array:
+    """XLA breaks up a loop in which two operations on large arrays could run at once, unless they are calls."""
+    if _kernel.depth and not _kernel.is_tight and array.size * array.dtype.itemsize >= _LARGE_BYTES:
+        return _call(operation, array, *args)
+    return operation.__wrapped__(array, *args)  # type: ignore[attr-defined]
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _read(array: Array, corner: list[Array], sizes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    return lax.reshape(lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False), shape)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 5))
+def _write(array: Array, corner: list[Array], sizes: Any, shape: Any, value: Array, adds: bool) -> Array:
+    value = lax.convert_element_type(value, array.dtype)
+    value = lax.reshape(value, sizes) if value.ndim else lax.broadcast(value, sizes)
+    if adds:
+        value = lax.add(lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False), value)
+    return lax.dynamic_update_slice(array, value, corner, allow_negative_indices=False)
 
 
 class Span(NamedTuple):
@@ -69,7 +95,7 @@ def index(value: Any) -> Array:
     return lax.convert_element_type(value, np.uint32) if isinstance(value, Array) else np.uint32(value)  # type: ignore[return-value]
 
 
-def _locate(shape: tuple[int, ...], place: Any) -> tuple[list[Array], list[int], list[int]]:
+def _locate(shape: tuple[int, ...], place: Any) -> tuple[list[Array], tuple[int, ...], tuple[int, ...]]:
     """The corner and the sizes of a block, and its shape without the axes that have a plain index."""
     place = [*place, *[slice(None)] * (len(shape) - len(place))]
     place = [
@@ -77,13 +103,21 @@ def _locate(shape: tuple[int, ...], place: Any) -> tuple[list[Array], list[int],
     ]
     corner = [index(part.start if isinstance(part, Span) else part) for part in place]
     sizes = [part.size if isinstance(part, Span) else 1 for part in place]
-    return corner, sizes, [part.size for part in place if isinstance(part, Span)]
+    return corner, tuple(sizes), tuple(part.size for part in place if isinstance(part, Span))
 
 
 def at(array: Array, *place: Any) -> Array:
     """`array[place]`, for indexes, spans and `slice(None)`. A place past the end is moved back inside."""
-    corner, sizes, shape = _locate(array.shape, place)
-    return lax.reshape(lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False), shape)
+    return _access(_read, array, *_locate(array.shape, place))
+
+
+def pack(values: Iterable[Any]) -> Array:
+    """Whole numbers and flags as one row of a table."""
+    return lax.concatenate([lax.broadcast(index(value), (1,)) for value in values], 0)
+
+
+def unpack(table: Array, row: Array) -> list[Array]:
+    return [at(table, row, i) for i in range(table.shape[1])]
 
 
 class Buffer:
@@ -98,18 +132,20 @@ class Buffer:
         return cls(jnp.zeros(shape, dtype))
 
     def __getitem__(self, place: Any) -> Array:
+        if _kernel.is_tight:
+            self.array = lax.optimization_barrier(self.array)  # so that later writes wait for the loop
+            return at(self.array, *_as_tuple(place))
         # Unless it sees that a read ends before the next write, XLA copies the whole array in between.
         self.array, value = lax.optimization_barrier((self.array, at(self.array, *_as_tuple(place))))
         return value
 
-    def __setitem__(self, place: Any, value: Any) -> None:
-        corner, sizes, _ = _locate(self.array.shape, _as_tuple(place))
-        value = lax.convert_element_type(value, self.array.dtype)
-        value = lax.reshape(value, sizes) if value.ndim else lax.broadcast(value, sizes)
-        self.array = lax.dynamic_update_slice(self.array, value, corner, allow_negative_indices=False)
+    def set(self, place: Any, value: Any) -> None:
+        self.array = _access(_write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(value), False)
+
+    __setitem__ = set
 
     def add(self, place: Any, amount: Any) -> None:
-        self[place] = at(self.array, *_as_tuple(place)) + amount
+        self.array = _access(_write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(amount), True)
 
 
 def _as_tuple(place: Any) -> tuple[Any, ...]:
@@ -129,8 +165,16 @@ def _while(goes_on: Callable[[Array, T], Array], body: Callable[[Array, T], T], 
         value = body(state[0], state[1])
         return lax.add(state[0], index(1)), value, [buffer.array for buffer in buffers]
 
+    def run(*state: Any) -> tuple[Array, T, list[Array]]:
+        _kernel.depth += 1
+        try:
+            return lax.while_loop(lambda state: goes_on(state[0], state[1]), step, state)
+        finally:
+            _kernel.depth -= 1
+
     state = index(start), value, [buffer.array for buffer in buffers]
-    _, value, arrays = lax.while_loop(lambda state: goes_on(state[0], state[1]), step, state)
+    # XLA gives small loops this mark by itself, and emits what has it whole.
+    _, value, arrays = run(*state) if _kernel.depth else _call(jax.jit(run), *state, xla_cpu_small_call="true")
     restore(arrays)
     return value
 
@@ -143,6 +187,22 @@ def loop(start: Any, stop: Any, body: Callable[..., Any], value: Any = None) -> 
     )
 
 
+def tight_loop(start: Any, stop: Any, body: Callable[..., Any], value: Any = None) -> Any:
+    """A `loop` whose reads are fused with what uses them, which is faster.
+
+    Its body must not read a buffer that it writes, but by `add`. It must have at most eight fused
+    operations, or each of those on large arrays must depend on the one before.
+    """
+
+    def tight_body(*args: Any) -> Any:
+        _kernel.is_tight = True
+        value = body(*args)
+        _kernel.is_tight = False
+        return value
+
+    return loop(start, stop, tight_body, value)
+
+
 def repeat(condition: Callable[[T], Array], body: Callable[[T], T], value: T) -> T:
     """`value = body(value)` while `condition(value)`, which must read no buffer."""
     return _while(lambda _, value: condition(value), lambda _, value: body(value), 0, value)
@@ -151,3 +211,8 @@ def repeat(condition: Callable[[T], Array], body: Callable[[T], T], value: T) ->
 def when(condition: Array, body: Callable[[], T], otherwise: Any = None) -> T:
     """`body()` if `condition`, else `otherwise`. It is a loop, as `lax.cond` would copy the buffers."""
     return _while(lambda i, _: lax.lt(i, index(condition)), lambda *_: body(), 0, otherwise)
+
+
+def first_where(start: Any, test: Callable[[Array], Array]) -> Array:
+    """The first index from `start` on that passes `test`. One must."""
+    return repeat(lambda state: ~state[1], lambda state: (state[0] + 1, test(state[0])), (index(start), False))[0] - 1

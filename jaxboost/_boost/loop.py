@@ -30,20 +30,21 @@ def run_rounds(
     """Scan over `length` rounds. Gives the last carry, and the records stacked on a `[length]` axis.
 
     Args:
-        count: skip the rounds past this number or past a stop, so that one program serves any number.
-            That is for concrete fits only: under `vmap`, a branch would copy the data for each run.
+        count: end after this many rounds or at a stop, so that one program serves any number. That is
+            for concrete fits only, as such a loop has no gradient.
     """
+    if count is None:
+        return lax.scan(lambda carry, _: run_round(carry, features), carry, length=length)
 
-    def skip(carry: Carry) -> tuple[Carry, Info]:
-        return carry, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), info_shapes(carry, features))
+    def is_wanted(state: tuple[Array, Carry, Info]) -> Array:
+        return (state[0] < count) & (state[1].status_code == int(Status.COMPLETED))
 
-    def one(carry: Carry, i: Array) -> tuple[Carry, Info]:
-        if count is None:
-            return run_round(carry, features)
-        wanted = (i < count) & (carry.status_code == int(Status.COMPLETED))
-        return lax.cond(wanted, lambda: run_round(carry, features), lambda: skip(carry))
+    def one(state: tuple[Array, Carry, Info]) -> tuple[Array, Carry, Info]:
+        i, (carry, info) = state[0], run_round(state[1], features)
+        return i + 1, carry, jax.tree.map(lambda infos, new: lax.dynamic_update_index_in_dim(infos, new, i, 0), state[2], info)
 
-    return lax.scan(one, carry, jnp.arange(length))
+    blank = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), info_shapes(carry, features))
+    return lax.while_loop(is_wanted, one, (jnp.int32(0), carry, blank))[1:]
 
 
 def assemble(state: State, earlier: Model | None, parts: list[Info], rounds: int) -> Model:

@@ -34,12 +34,15 @@ def _round(features: Features, carry: Carry) -> tuple[Carry, Info]:
     task = rule.task(before, carry.distribution.weights, targets).replace(state=carry.learner_state)
     if config.sampler is not None:
         task = _sample(config.sampler, task, targets, sample_key)
+    running, root = carry.status_code == int(Status.COMPLETED), carry.root
+    if root is not None and features.searches_by_node(2):  # which it may not, after a move to another device
+        root = root.following(features, task, running)
+        task = task.replace(state=root)
     vote = functools.partial(rule.vote, labels=targets.labels)
     hypothesis, votes = learner.train(features, task, learner_key, vote)
     step = rule.weigh(votes, before, carry.distribution, targets)
 
     # A round that does not count has alpha 0, which freezes the state with no copy of it.
-    running = carry.status_code == int(Status.COMPLETED)
     finite = jnp.isfinite(jnp.abs(votes).max()) & (before.alpha_sum + step.alpha < _MAX_ALPHA_SUM)
     alpha = jnp.where(running & finite, step.alpha, 0)
     after = rule.update(before, alpha, jnp.where(finite, votes, 0), targets)
@@ -58,6 +61,7 @@ def _round(features: Features, carry: Carry) -> tuple[Carry, Info]:
     return carry.replace(
         rule_state=after,
         learner_state=next_state(learner, carry.learner_state, task, hypothesis, alpha),
+        root=root,
         distribution=distribution,
         rounds_used=carry.rounds_used + counts.astype(jnp.int32),
         status_code=status,

@@ -12,12 +12,13 @@ from jaxboost._boost.round import run_round
 from jaxboost._boost.state import Carry, State
 from jaxboost._core.pytree import PyTree, array_module, is_traced, size_in_bytes, static
 from jaxboost._core.status import Status, first_status, require
-from jaxboost._core.targets import Kind, encode
+from jaxboost._core.targets import Kind, Targets, encode
 from jaxboost._inputs.labels import find_classes, read_weights, read_y, require_known, require_resolved
 from jaxboost._model import predictions
 from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.model import Model
 from jaxboost._model.records import is_mostly_idle, on_host
+from jaxboost._search.by_node.carried import ScaledWeights
 from jaxboost._search.features import Data, Features
 from jaxboost.learners.base import first_state, next_state
 from jaxboost.sources import pad_rows
@@ -107,7 +108,23 @@ def first_carry(start: Start, features: Features) -> Carry:
     if resumed is not None and learner_state is not None:
         replay = lambda state, past: (next_state(config.learner, state, task, *past), None)  # noqa: E731
         learner_state = lax.scan(replay, learner_state, (ensemble.hypotheses, ensemble.alpha))[0]
-    return Carry(config, targets, rule_state, learner_state, distribution, rounds, status, error)
+    root = None if config.sampler else config.learner.carried_root(features, task)
+    if resumed is not None and root is not None:
+        root = root.replace(weights=_replayed(root.weights, resumed, features, targets))
+    return Carry(config, targets, rule_state, learner_state, root, distribution, rounds, status, error)
+
+
+def _replayed(weights: ScaledWeights, resumed: Resumed, features: Features, targets: Targets) -> ScaledWeights:
+    """The scaled weights that the last of the earlier rounds was trained on."""
+    ensemble, rule = resumed.ensemble, resumed.ensemble.rule
+
+    def replay(state: Any, alpha: Array, votes: Array) -> tuple[Any, None]:
+        number, rule_state, weights = state
+        task = rule.task(rule_state, rule.distribution(rule_state, targets).weights, targets)
+        weights = weights.following(task, number < resumed.rounds_used)
+        return (number + 1, rule.update(rule_state, alpha, votes, targets), weights), None
+
+    return ensemble.scan(replay, (0, rule.start(targets), weights), features.source, centred=False)[0][2]
 
 
 def _require_round_memory(start: Start, features: Features) -> None:

@@ -21,6 +21,7 @@ class Carry(PyTree):
     targets: Targets
     rule_state: RuleState
     learner_state: Any
+    root: Any  # the sums that a tree carries from round to round, if any
     distribution: Distribution  # the row weights for the next round
     rounds_used: Array
     status_code: Array  # COMPLETED for as long as the fit can go on

@@ -20,7 +20,7 @@ from jaxboost._model.ensemble import Ensemble
 from jaxboost._model.median import median_rank, median_rounds
 from jaxboost._model.records import nodes_in_use, take_rounds
 from jaxboost.learners import Nodes, Tree
-from jaxboost.learners.tree.growth import SHALLOW
+from jaxboost.learners.tree.by_level import SHALLOW
 from jaxboost.learners.tree.nodes import with_category_tests
 from jaxboost.sources import aligned_empty, pad_rows
 

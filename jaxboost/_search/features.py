@@ -11,7 +11,9 @@ from jax import Array, lax
 from jaxboost._backend import Tuning, default_device, device_of, eagerly, is_committed, tuning_for
 from jaxboost._core import PyTree, static
 from jaxboost._inputs.schema import Converted, Schema
-from jaxboost._search.histogram.index import BinnedIndex
+from jaxboost._search.by_node.coarse import CoarseBins
+from jaxboost._search.exact.index import PresortedIndex
+from jaxboost._search.histogram.index import MAX_ORDERED_SUMS, BinnedIndex
 from jaxboost._search.index import Index, Level, Split, read_cells
 from jaxboost.sources import Borrowed, Source
 
@@ -42,6 +44,7 @@ class Features(PyTree):
     is_categorical: Any  # [features]
     valid: Any  # false if traced input held a value that concrete input is refused for
     tuning: Tuning = static(default=_FollowsDevice())
+    coarse: CoarseBins | None = None  # over a presorted index, for the search by node
 
     @property
     def indexes(self) -> list[Index]:
@@ -56,7 +59,29 @@ class Features(PyTree):
         """The data with its indexes laid out for the device that it is now on."""
         tuning, rows = self.tuning, self.source.shape[0]
         numeric, categorical = (x and x.tuned(tuning, rows) for x in (self.numeric, self.categorical))
-        return self.replace(numeric=numeric, categorical=categorical)
+        data = self.replace(numeric=numeric, categorical=categorical)
+        if not self.searches_by_node(2):
+            return data.replace(coarse=None)
+        return data.with_coarse_bins() if rows >= tuning.min_pruned_rows else data  # few are binned in a moment
+
+    def searches_by_node(self, channels: int) -> bool:
+        """Whether the kernels of `by_node` can search these indexes, for sums with that many channels."""
+        tuning, categories = self.tuning, self.categorical.size if self.categorical else 0
+        is_forced = tuning.exact_kernel or tuning.histogram_kernel
+        is_coded = isinstance(self.numeric, PresortedIndex | BinnedIndex | None)
+        # Each class's order of the categories is tried, and is found by comparing all pairs of them.
+        is_affordable = categories * channels * (categories + channels) <= MAX_ORDERED_SUMS
+        return tuning.runs_kernels and is_coded and is_affordable and not is_forced
+
+    def with_coarse_bins(self) -> Self:
+        if self.coarse is not None or not isinstance(self.numeric, PresortedIndex):
+            return self
+        return self.replace(coarse=CoarseBins.of(self.numeric, self.source.shape[0]))
+
+    @property
+    def coded(self) -> list[Any]:
+        """The indexes as the search by node reads them."""
+        return [bins for bins in (self.coarse or self.numeric, self.categorical) if bins is not None]
 
     def owned(self) -> Self:
         """The data with a copy of any memory that it borrows, for work that outlasts the call."""

@@ -1,7 +1,7 @@
 """The interface of an index: it takes the open nodes of a level, and gives their best splits."""
 
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -73,6 +73,11 @@ FEW_NODES = 4
 """The widest level whose nodes are simply one more axis of the search."""
 
 
+def full_scale() -> float:
+    """What a node's quantized weights add up to. Sums of twice as much would overflow."""
+    return 2.0 ** (30 if jnp.result_type(float) == jnp.float32 else 52)
+
+
 class RowStatistics(PyTree):
     """Integers that each row adds to one of `groups` runs of adjacent channels.
 
@@ -91,9 +96,27 @@ class FeatureDraw(PyTree):
     start: Array  # [nodes]: where each node's window starts
     size: int = static()
 
+    @classmethod
+    def of(cls, features: int, size: int, seeds: Array, depth: Any, nodes: Array) -> "FeatureDraw | None":
+        """Draws of `size` features for the numbered nodes of a level, or None if that is all of them."""
+        if size >= features:
+            return None
+        ring_seed, start_seed = scramble(seeds + jnp.uint32(depth))
+        ring = jnp.argsort(scramble(scramble(jnp.arange(features, dtype=jnp.uint32)) + ring_seed))
+        start = scramble(scramble(nodes.astype(jnp.uint32)) + start_seed) % features
+        return cls(ring.astype(jnp.uint32), start, size)
+
+    def in_window(self, place: Array, start: Array) -> Array:
+        return (place + start) % len(self.place) < self.size
+
     def allows(self, features: Array) -> Array:
         """`[nodes, len(features)]`: which of `features` each node may split on."""
-        return (self.place[features][None] + self.start[:, None]) % len(self.place) < self.size
+        return self.in_window(self.place[features][None], self.start[:, None])
+
+
+def tie_ranks(features: Array, seed: Array) -> Array:
+    """Each feature's place in the order of preference. No two are alike, and the lowest wins a tie."""
+    return scramble(features.astype(jnp.uint32) + seed)
 
 
 class Level(PyTree):
@@ -124,8 +147,7 @@ class Level(PyTree):
         return None if self.draw is None else self.draw.allows(features)
 
     def ranks(self, features: Array) -> Array:
-        """Each feature's place in the order of preference. No two are alike, and the lowest wins a tie."""
-        return scramble(features.astype(jnp.uint32) + self.tie_seed)
+        return tie_ranks(features, self.tie_seed)
 
     def better(self, this: Found, other: Found) -> Found:
         """For each node the candidate of higher gain, or on a tie the one on the preferred feature."""

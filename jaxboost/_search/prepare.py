@@ -125,7 +125,7 @@ def _prepare(
         placed = _place(source, borrow)
         indexes = builder.build(ColumnReader(source if tuning.shares_host_memory else placed))
         mask, valid = builder.categorical_mask(schema.width), _is_valid(placed, schema)
-        return _kept_with(X, Data(Features(placed, *indexes, mask, valid, tuning), schema, rows))
+        return _kept_with(X, Data(Features(placed, *indexes, mask, valid, tuning).tuned(), schema, rows))
 
 
 def _is_valid(source: Source, schema: Schema) -> Any:

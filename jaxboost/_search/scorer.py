@@ -46,6 +46,11 @@ class SplitScorer:
         shares = by_class / jnp.maximum(by_class.sum(0, keepdims=True), 1)
         return shares[1] if self.classes == 2 else shares[:, 0]
 
+    @property
+    def means_count(self) -> int:
+        """The `k` of `means`."""
+        return self.outputs if self.classes == 2 else self.classes
+
     def gain(self, left: Sums, total: Array) -> Array:
         """The gain of a cut, or -inf if it leaves too little on a side."""
         weight = self.weight(left)
@@ -83,8 +88,11 @@ class SplitScorer:
 
         It is 0 only for a pure node.
         """
-        impurity = add_up(CRITERIA[self.criterion].impurity(self._by_class(total)))
-        return jnp.minimum(1e-6 * self.weight(total).astype(float), 1e-4 * impurity)
+        return jnp.minimum(1e-6 * self.weight(total).astype(float), 1e-4 * self.most_gain(total))
+
+    def most_gain(self, total: Array) -> Array:
+        """A gain that no cut can exceed: the node's impurity."""
+        return add_up(CRITERIA[self.criterion].impurity(self._by_class(total)))
 
 
 class SquaredError(SplitScorer):
@@ -118,6 +126,9 @@ class SquaredError(SplitScorer):
 
     def tolerance(self, total: Array) -> Array:
         return 2e-6 * self.weight(total).astype(float)
+
+    def most_gain(self, total: Array) -> Array:
+        return jnp.full(total.shape[1:], jnp.inf)
 
 
 def _across_columns(values: Array, like: Array) -> Array:

@@ -21,8 +21,8 @@ class Learner(Settings):
     Every rule can then boost it, inside the compiled loop. A subclass is a frozen dataclass and a
     pytree. Declare a setting that must not be traced, such as a size, with `jb.static(default=...)`.
 
-    `prepare`, `train` and `votes` are the protocol of indexed learners, and the library calls only
-    those. `Tree` overrides them to search sorted or binned features. By default they call `fit` and
+    `prepare`, `carried_root`, `train` and `votes` are the protocol of indexed learners, and the library
+    calls only those. `Tree` overrides them to search sorted or binned features. By default they call `fit` and
     `predict` on a dense matrix, so leave them as they are.
 
     Attributes:
@@ -76,6 +76,10 @@ class Learner(Settings):
     def prepare(self, X: Any) -> Data:
         """For indexed learners: the training features, with any index that `train` searches."""
         return without_index(X)
+
+    def carried_root(self, data: Features, task: Task) -> Any:
+        """For indexed learners: sums that each round brings up to date and passes as `task.state`, or None."""
+        return None
 
     def train(self, data: Features, task: Task, key: Array, vote: Vote) -> tuple[Any, Array]:
         """For indexed learners: a hypothesis, and its votes on the training rows."""

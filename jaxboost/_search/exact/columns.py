@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxboost._backend import Tuning, jit, round_up, tile_size
 from jaxboost._backend.arrays import fold_tiles, pack_bits, take
+from jaxboost._backend.loops import at, index
 from jaxboost._core import PyTree, static
 from jaxboost._search.reader import ColumnReader, for_each_tile
 from jaxboost.sources import aligned_empty
@@ -30,6 +31,8 @@ class SortedColumns(PyTree):
     cuts: Array  # [segments, columns]: bit i is set if the value rises after the segment's row i
     feature: Array  # [columns]
     missing_first: Array  # [columns]
+    present: Array  # [columns]: the number of rows that have a value
+    incomplete: int = static()  # the number of features that have two columns
     slots_last: bool = static()
     tuning: Tuning = static()
 
@@ -44,9 +47,9 @@ class SortedColumns(PyTree):
         slots_last = _wants_slots_last(tuning, reader.rows)
         size = tile_size(len(feature), tuning.sort_cells // reader.rows)
         sort = _sort_on_host if tuning.shares_host_memory and not reader.traced else _sort_on_device
-        rows, cuts = sort(reader, feature, missing_first, size, slots_last)
-        arrays: tuple[Any, Any, Any, Any] = rows, cuts, feature, missing_first
-        return jax.device_put(cls(*arrays, slots_last, tuning), may_alias=True)
+        rows, cuts, present = sort(reader, feature, missing_first, size, slots_last)
+        arrays: tuple[Any, Any, Any, Any, Any] = rows, cuts, feature, missing_first, present
+        return jax.device_put(cls(*arrays, len(incomplete), slots_last, tuning), may_alias=True)
 
     @property
     def columns(self) -> int:
@@ -61,6 +64,15 @@ class SortedColumns(PyTree):
         slots_last = _wants_slots_last(tuning, rows)
         laid_out = self.rows if slots_last == self.slots_last else self.rows.swapaxes(1, 2)
         return self.replace(rows=laid_out, slots_last=slots_last, tuning=tuning)
+
+    def row(self, column: Array, position: Array) -> Array:
+        """In a kernel, the row at one position of one column."""
+        segment, slot = position // SEGMENT, position % SEGMENT
+        return index(at(self.rows, segment, *((column, slot) if self.slots_last else (slot, column))))
+
+    def can_cut(self, column: Array, position: Array) -> Array:
+        """In a kernel, whether the value rises after one position of one column."""
+        return (at(self.cuts, position // SEGMENT, column) >> (position % SEGMENT)) & 1 == 1
 
     def read(self, columns: Array) -> tuple[Array, Array]:
         """The row numbers of `[k]` columns and whether a cut may follow each, both `[positions, k]`."""
@@ -88,24 +100,27 @@ def _layout(segments: int, columns: int, slots_last: bool) -> tuple[int, int, in
     return (segments, columns, SEGMENT) if slots_last else (segments, SEGMENT, columns)
 
 
-def _sort_keys(xp: Any, values: Any, missing_first: Any) -> Any:
+def _sort_keys(xp: Any, values: Any, missing_first: Any) -> tuple[Any, Any]:
+    """`[k, rows]` values with an infinity for each missing one, and the `[k]` counts of the others."""
     # Devices flush denormals, so they are the same value as zero, as is -0.
     values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)
     for_missing = xp.where(missing_first, -np.inf, np.inf).astype(values.dtype)
-    return xp.where(xp.isnan(values), for_missing[:, None], values)
+    missing = xp.isnan(values)
+    return xp.where(missing, for_missing[:, None], values), values.shape[1] - missing.sum(1, dtype=np.int32)
 
 
 def _sort_on_host(
     reader: ColumnReader, feature: np.ndarray, missing_first: np.ndarray, size: int, slots_last: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """NumPy's vectorised sort is several times faster than XLA's on a CPU."""
     count, columns = reader.rows, len(feature)
     positions = round_up(count, SEGMENT)
     rows = aligned_empty(_layout(positions // SEGMENT, columns, slots_last), row_dtype(count))
     cuts = aligned_empty((positions // SEGMENT, columns), np.dtype(np.uint32))
+    present = np.empty(columns, np.int32)
 
     def fill(tile: slice) -> None:
-        order, keys = _host_argsort(_sort_keys(np, reader.on_host(feature[tile]), missing_first[tile]))
+        order, keys, present[tile] = _host_argsort(reader.on_host(feature[tile]), missing_first[tile])
         padded = np.full((len(order), positions), count, rows.dtype)
         padded[:, :count] = order
         np.moveaxis(rows, 1 if slots_last else 2, 0)[tile] = padded.reshape(len(order), -1, SEGMENT)
@@ -114,33 +129,34 @@ def _sort_on_host(
         cuts.T[tile] = np.packbits(rises, axis=1, bitorder="little").view("<u4")
 
     for_each_tile(fill, columns, size)
-    return rows, cuts
+    return rows, cuts, present
 
 
-def _host_argsort(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order of each row of `values`, and sorted keys that are equal where the values are."""
+def _host_argsort(values: np.ndarray, missing_first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order of each row of `values`, sorted keys that are equal where the values are, and their count."""
+    values, present = _sort_keys(np, values, missing_first)
     if values.dtype != np.float32:
         order = np.argsort(values, axis=1)
-        return order, np.take_along_axis(values, order, axis=1)
+        return order, np.take_along_axis(values, order, axis=1), present
     # Sorting words that pack key and row number is about three times faster than argsort.
     bits = values.view(np.int32)
     words = np.empty((*values.shape, 2), "<i4")
     words[..., 0] = np.arange(values.shape[1], dtype=np.int32)
     words[..., 1] = bits ^ ((bits >> 31) & 0x7FFFFFFF)
     words.view("<i8")[..., 0].sort(axis=1)
-    return words[..., 0], words[..., 1]
+    return words[..., 0], words[..., 1], present
 
 
 @functools.partial(jit, static_argnums=(3, 4))
 def _sort_on_device(
     reader: ColumnReader, feature: Array, missing_first: Array, size: int, slots_last: bool
-) -> tuple[Array, Array]:
+) -> tuple[Array, ...]:
     count, columns = reader.rows, len(feature)
     padding = -count % SEGMENT
 
-    def fill(start: Array, filled: tuple[Array, Array]) -> tuple[Array, Array]:
+    def fill(start: Array, filled: tuple[Array, ...]) -> tuple[Array, ...]:
         part = functools.partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-        keys = _sort_keys(jnp, reader.on_device(part(feature)), part(missing_first))
+        keys, present = _sort_keys(jnp, reader.on_device(part(feature)), part(missing_first))
         order = jnp.argsort(keys, axis=1).astype(jnp.int32)
         keys = jnp.take_along_axis(keys, order, axis=1)
         order = jnp.pad(order, ((0, 0), (0, padding)), constant_values=count).astype(row_dtype(count))
@@ -148,8 +164,9 @@ def _sort_on_device(
         axis = 1 if slots_last else 2
         order = jnp.moveaxis(order.reshape(rises.shape), 0, axis)
         rows = lax.dynamic_update_slice_in_dim(filled[0], order, start, axis)
-        return rows, lax.dynamic_update_slice_in_dim(filled[1], pack_bits(rises)[..., 0].T, start, 1)
+        cuts = lax.dynamic_update_slice_in_dim(filled[1], pack_bits(rises)[..., 0].T, start, 1)
+        return rows, cuts, lax.dynamic_update_slice_in_dim(filled[2], present, start, 0)
 
     shape = _layout((count + padding) // SEGMENT, columns, slots_last)
     empty = jnp.zeros(shape, row_dtype(count)), jnp.zeros(((count + padding) // SEGMENT, columns), jnp.uint32)
-    return fold_tiles(columns, size, fill, empty)
+    return fold_tiles(columns, size, fill, (*empty, jnp.zeros(columns, jnp.int32)))

@@ -45,7 +45,7 @@ def mosaic_trial(tuning: Tuning) -> Array:
 
     def bounds(shuffled: Array, cuts: Array, table: Array) -> Array:
         unused, scorer = jnp.zeros(1), SplitScorer("gini", 2, 1, (), True)
-        index = SortedColumns(shuffled, cuts, unused, unused, False, tuning)
+        index = SortedColumns(shuffled, cuts, unused, unused, unused, 0, False, tuning)
         search = Batch(index, scorer, table, table.sum(0), unused, unused)
         return _mosaic_bounds(search) if tuning.mosaic else _bounds(search)
 

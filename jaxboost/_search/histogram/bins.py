@@ -41,6 +41,12 @@ class Bins(PyTree):
         return self.highest.shape[-1]
 
     @property
+    def used(self) -> Array:
+        """`[columns]`: the number of bins that hold values. Any later ones repeat the last."""
+        highest = self.highest[:, : self.size - self.has_missing]
+        return (highest < highest[:, -1:]).sum(1, dtype=jnp.uint32) + 1
+
+    @property
     def words(self) -> int:
         """The number of 32-bit words in a set of these columns' categories."""
         return ceil_div(self.size - 1, 32)

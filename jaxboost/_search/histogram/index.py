@@ -25,7 +25,7 @@ from jaxboost._search.index import (
 )
 from jaxboost.sources import Source
 
-_MAX_ORDERED_SUMS = 2**23
+MAX_ORDERED_SUMS = 2**23
 """An order for each class costs categories x classes^2 sums. Past this many, only some classes get one."""
 _MIN_ORDERINGS = 2
 
@@ -61,10 +61,9 @@ def _search_level(bins: Bins, level: Level) -> Split:
 
 def _orderings(bins: Bins, level: Level) -> int:
     """The number of orders in which each column's bins are tried."""
-    scorer = level.scorer
     if bins.categorical:
-        affordable = max(_MAX_ORDERED_SUMS // (bins.size * level.channels), _MIN_ORDERINGS)
-        return min(scorer.outputs if scorer.classes == 2 else scorer.classes, affordable)
+        affordable = max(MAX_ORDERED_SUMS // (bins.size * level.channels), _MIN_ORDERINGS)
+        return min(level.scorer.means_count, affordable)
     return 1 + bins.has_missing
 
 
@@ -141,7 +140,7 @@ def _best_in_histograms(bins: Bins, level: Level, sums: Array, start: Array) -> 
         unseen = jnp.broadcast_to(missing_left[:, None], (level.width, 32 * bins.words))
         categories = _pack(unseen, order, goes_left)
     else:
-        threshold = _threshold(bins, column, order[cut, nodes], order[on_left.sum(0), nodes])
+        threshold = threshold_between(bins, column, order[cut, nodes], order[on_left.sum(0), nodes])
     return Split(gains[nodes, best], tolerance, bins.feature[column], threshold, missing_left, categories)
 
 
@@ -150,7 +149,7 @@ def _pack(default: Array, order: Array, goes_left: Array) -> Array:
     return pack_bits(default.at[jnp.arange(len(default))[None], order].set(goes_left, mode="drop"))
 
 
-def _threshold(bins: Bins, column: Array, low: Array, high: Array) -> Array:
+def threshold_between(bins: Bins, column: Array, low: Array, high: Array) -> Array:
     """A threshold between two occupied bins that divides no bin, so codes and values route alike."""
     middle = midpoint(bins.highest[column, low], bins.lowest[column, high])
     reached = jnp.where(bins.lowest[column] <= middle[:, None], bins.highest[column], -jnp.inf).max(1)

@@ -100,6 +100,9 @@ class ShardedFeatures(Features):
     def _parts(self) -> Features:
         return Features(self.source.parts, self.numeric, self.categorical, None, None, self.tuning)
 
+    def searches_by_node(self, channels: int) -> bool:
+        return False
+
     def cells(self, features: Array) -> Array:
         return self.source.cells_of(self._parts, features)
 

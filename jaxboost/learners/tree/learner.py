@@ -11,13 +11,15 @@ from jaxboost._search.criteria import CRITERIA
 from jaxboost._search.features import Data, Features
 from jaxboost._search.prepare import with_index
 from jaxboost.learners.base import Learner
-from jaxboost.learners.tree.growth import SHALLOW, Limits, grow
+from jaxboost.learners.tree.by_level import SHALLOW, grow_by_level
+from jaxboost.learners.tree.by_node import CarriedRoot, carries_root, grow_by_node, grows_by_node
 from jaxboost.learners.tree.nodes import Nodes
+from jaxboost.learners.tree.statistics import Limits
 from jaxboost.sources import Source
 
 
 class Tree(Learner, saved_as="Tree"):
-    """A CART tree, grown level by level. Every threshold is tried, unless the data was binned.
+    """A CART tree. Every threshold is tried, unless the data was binned.
 
     Attributes:
         depth: the most splits from the root to a leaf, or None to grow until the leaves are pure.
@@ -63,19 +65,27 @@ class Tree(Learner, saved_as="Tree"):
     def prepare(self, X: Any) -> Data:
         return with_index(X)
 
-    def train(self, data: Features, task: Task, key: Array, vote: Vote) -> tuple[Nodes, Array]:
+    def carried_root(self, data: Features, task: Task) -> CarriedRoot | None:
+        limits = self._limits(data, task)
+        return CarriedRoot.blank(data, task, limits) if carries_root(data, task, limits) else None
+
+    def _limits(self, data: Features, task: Task) -> Limits:
         if task.num_classes is None and self.criterion is not None:
             raise ValueError(
                 f"This rule fits trees by squared error, so criterion={self.criterion!r} must be None."
             )
         rows, features = data.source.shape
-        limits = Limits(
+        return Limits(
             depth=min(self.depth or rows, rows),
             criterion=self.criterion or task.criterion,
             min_rows=self.min_leaf_rows,
             min_weight=self.min_leaf_weight,
             features=max(1, int(self.feature_fraction * features + 1e-9)),
         )
+
+    def train(self, data: Features, task: Task, key: Array, vote: Vote) -> tuple[Nodes, Array]:
+        limits = self._limits(data, task)
+        grow = grow_by_node if grows_by_node(data, task, limits) else grow_by_level
         nodes, leaf = grow(data, task, limits, key)
         return nodes, look_up(stored(vote(nodes.value, nodes.leaf_weight), data.tuning), leaf)
 

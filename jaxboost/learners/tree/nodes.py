@@ -1,7 +1,7 @@
 """A fitted tree as flat arrays, and the path of a row through it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,12 @@ class Nodes(PyTree, saved_as="Nodes"):
     cover: Array
     value: Any = None
     output_weight: Array | None = None
+
+    @classmethod
+    def blank(cls, size: int, words: int) -> Self:
+        """Unused nodes, with no values yet."""
+        whole, real, flag = (jnp.zeros(size, dtype) for dtype in (jnp.int32, float, bool))
+        return cls(whole, whole, real, flag, jnp.zeros((size, words), jnp.uint32), flag, real, real, real)
 
     @property
     def leaf_weight(self) -> Array:

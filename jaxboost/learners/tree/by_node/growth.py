@@ -1,0 +1,149 @@
+"""The loop over levels: plan the histograms, search them, and split the nodes."""
+
+import functools, os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost._backend.arrays import take
+from jaxboost._backend.loops import Buffer, at, index, kernel, loop, pack
+from jaxboost._core import Task
+from jaxboost._search.by_node.coarse import CoarseBins
+from jaxboost._search.by_node.histograms import blank_list
+from jaxboost._search.by_node.level import NONE, Best, Choice, Job, NodeLevel, NodeSums
+from jaxboost._search.by_node.search import search
+from jaxboost._search.features import Features
+from jaxboost._search.index import FeatureDraw, read_cells, run_by_run
+from jaxboost.learners.tree.by_node.planning import plan
+from jaxboost.learners.tree.by_node.root import CarriedRoot, row_table, shares_sums
+from jaxboost.learners.tree.by_node.splitting import split
+from jaxboost.learners.tree.by_node.state import Growth
+from jaxboost.learners.tree.leaves import fill_leaves
+from jaxboost.learners.tree.nodes import Nodes
+from jaxboost.learners.tree.statistics import Limits
+
+
+def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:
+    """Whether the data allows it, and there is work to skip. A stump on every cell has none."""
+    if not data.searches_by_node((task.num_classes or 2) * (task.y.size // len(task.y))):
+        return False
+    if limits.depth > 1 or isinstance(task.state, CarriedRoot):
+        return True
+    skips = limits.features < data.source.shape[1] or task.unsampled_weights is not None
+    return skips and len(task.y) >= data.tuning.min_pruned_rows
+
+
+def grow_by_node(data: Features, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Array]:
+    """A tree, and the leaf of each row. Nodes are numbered in the order that they are made."""
+    fixed = lax.stop_gradient((data.with_coarse_bins(), task))
+    nodes, leaf = run_by_run(functools.partial(_grow, limits))(*fixed, jax.random.key_data(key))
+    nodes = fill_leaves(nodes, leaf, task.unsampled(), data.tuning)
+    inner: Any = (1.0, 1.0)
+    if limits.depth > 1:
+        inner = run_by_run(_add_up)(*lax.stop_gradient((nodes.child, nodes.weight, nodes.cover)))
+    weight, cover = (jnp.where(nodes.child > 0, *pair) for pair in zip(inner, (nodes.weight, nodes.cover), strict=True))
+    return nodes.replace(weight=weight, cover=cover), leaf
+
+
+@kernel
+def _add_up(children: Array, *leaves: Array) -> list[Array]:
+    """For each array of the leaves' values, the sum below each node."""
+    buffers, last = [Buffer(values) for values in leaves], len(children) - 1
+
+    def add(node: Array) -> None:
+        child = index(at(children, node))
+        for sums in buffers:
+            sums[node] = jnp.where(child > 0, sums[child] + sums[child + 1], sums[node])
+
+    loop(0, last + 1, lambda i: add(last - i))
+    return [sums.array for sums in buffers]
+
+
+def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nodes, Array]:
+    root, coded = task.state if isinstance(task.state, CarriedRoot) else None, data.coded
+    scaled = task.replace(weights=task.weights if root is None else root.weights.values, state=None)
+    used, numbers = [bins.used for bins in coded], jnp.arange(limits.capacity(len(task.y)))
+
+    def grow_level(growth: Growth) -> Growth:
+        is_last = growth.depth + 1 == limits.depth
+        if os.getenv("SORT") and limits.depth > 1:
+            is_last = lax.sort(jnp.stack([growth.depth, growth.depth + 1]))[1] == limits.depth
+        if root is None or limits.depth > 1:
+            growth = plan(growth, scaled, is_last)
+        draw = FeatureDraw.of(data.source.shape[1], limits.features, seeds, growth.depth, numbers)
+        best, pools, values = growth.best, list(growth.pools), None
+        for i, bins in enumerate(coded):
+            columns = data.numeric if isinstance(bins, CoarseBins) else None
+            pools[i], best = search(growth.level.replace(draw=draw), bins, used[i], columns, pools[i], best)
+        if isinstance(coded[0], CoarseBins):
+            features = best.choice[:, 0].astype(jnp.int32)
+            values = read_cells(features[:1] if limits.depth == 1 else take(features, growth.level.node), data.source)
+        growth = split(growth.replace(best=best, pools=tuple(pools)), coded, data.is_categorical, values, is_last)
+        return growth.replace(level=growth.level.replace(count=index(0)))
+
+    growth = _start(data, scaled, limits, root, seeds)
+    unfinished = lambda growth: (growth.first < growth.end) & (growth.depth < limits.depth)  # noqa: E731
+    growth = grow_level(growth) if limits.depth == 1 else lax.while_loop(unfinished, grow_level, growth)
+    nodes = growth.nodes
+    categories = jnp.where(nodes.categorical[:, None], growth.best.categories, 0)
+    return nodes.replace(categories=categories), growth.level.node.astype(jnp.int32)
+
+
+def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None, seeds: Array) -> Growth:
+    """A tree of one leaf. If its histograms are carried, it has its job already."""
+    rows, coded = len(task.y), data.coded
+    table, scorer = row_table(task, task.weights, limits)
+    size, channels, dtype = limits.capacity(rows), table.channels, table.amounts.dtype
+    reals, totals = jnp.zeros(size, float), jnp.zeros((size, channels), dtype)
+    weighted = 2 * scorer.outputs if task.num_classes is None else 1
+    extremes = jnp.broadcast_to((jnp.arange(weighted) < scorer.outputs).astype(float), (size, 2, weighted))
+    jobs = jnp.zeros((min(size // 2 + 1, rows), len(Job._fields)), jnp.uint32)
+    listed = None if root is not None and limits.depth == 1 else blank_list(table)
+    sums, node = NodeSums(totals, reals, reals, extremes), jnp.zeros(rows, jnp.uint32)
+    level = NodeLevel(jobs, index(0), listed, sums, node, table, None, None, seeds[0], scorer)
+
+    # The kept histograms take at most two bytes for each cell.
+    sums_a_column = channels * max(bins.size for bins in coded)
+    slots = min(2 ** min(limits.depth, 32) // 4, (rows + sums_a_column) // (2 * sums_a_column)) * shares_sums(data, limits)
+    y = jnp.where(task.weights > 0, task.y, jnp.nan).astype(float)
+    growth = Growth(
+        nodes=Nodes.blank(size, data.words),
+        level=level,
+        best=Best(reals - jnp.inf, jnp.zeros((size, len(Choice._fields)), jnp.uint32), totals, jnp.zeros((size, data.words), jnp.uint32)),
+        pools=tuple(jnp.zeros((slots, len(bins.feature), bins.size, channels), dtype) for bins in coded),
+        order=jnp.arange(rows, dtype=jnp.uint32),
+        extent=jnp.broadcast_to(pack((0, rows)), (size, 2)),
+        slot=jnp.full(size, NONE),
+        unit=reals,
+        worth=jnp.ones((), float),
+        span=jnp.nanmax(jnp.nanmax(y, 0) - jnp.nanmin(y, 0)) if task.num_classes is None else jnp.ones((), float),
+        parents=index(0),
+        first=index(0),
+        end=index(1),
+        slots_used=index(0),
+        depth=index(0),
+    )
+    return growth if root is None else _with_root(growth, root)
+
+
+def _with_root(growth: Growth, root: CarriedRoot) -> Growth:
+    level, scale, histograms = growth.level, root.weights.scale.ravel(), root.sums.histograms
+    shrink = jnp.pad(scale.min() / scale, (0, len(level.scorer.least)), constant_values=1)
+    level, total = level.replace(table=root.sums.table, shrink=shrink), histograms[0][0].sum(0, dtype=histograms[0].dtype)
+    tolerance, most_gain = (score(level.in_one_scale(total)) for score in (level.scorer.tolerance, level.scorer.most_gain))
+    everywhere = lambda like, value: jnp.broadcast_to(value, like.shape)  # noqa: E731
+    sums = level.sums.replace(
+        total=everywhere(level.sums.total, total),
+        tolerance=jnp.where(jnp.arange(len(growth.slot)) == 0, tolerance, 0),
+        most_gain=everywhere(growth.slot, most_gain),
+    )
+    return growth.replace(
+        level=level.replace(jobs=everywhere(level.jobs, pack(Job(0, 0, 0, source=0))), count=index(tolerance > 0), sums=sums),
+        pools=tuple(jnp.concatenate([whole[None], pool[1:]]) for whole, pool in zip(histograms, growth.pools, strict=True)),
+        slot=jnp.where(jnp.arange(len(growth.slot)) == 0, 0, growth.slot),
+        unit=everywhere(growth.unit, 1 / scale.min()),
+        worth=1 / scale.min(),
+        slots_used=index(1),
+    )

@@ -1,0 +1,56 @@
+"""The limits of a tree, and the whole numbers that each row adds to the sums of the search."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxboost._core import Task
+from jaxboost._search.index import RowStatistics
+from jaxboost._search.scorer import SplitScorer, SquaredError
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    depth: int
+    criterion: str
+    min_rows: int
+    min_weight: float
+    features: int  # how many each node may choose from
+
+    def capacity(self, rows: int) -> int:
+        """The most nodes that a tree can have."""
+        return min(2 ** min(self.depth + 1, 32), 2 * max(rows, 2)) - 1
+
+
+def quantize(scaled: Array, counted: Array) -> Array:
+    """Weights rounded to whole numbers, which are at least 1 for a row that is `counted`."""
+    return jnp.where(counted, jnp.maximum(jnp.round(scaled), 1), 0)
+
+
+def weighted_amounts(y: Array, quantized: Array, classes: int | None) -> Array:
+    """`[..., k]` amounts from `[..., outputs]` weights, and classes or whole weighted residuals."""
+    if classes is not None and y.shape[-1] == 1:
+        return quantized.astype(int)
+    amounts = [quantized, y] if classes is None else [quantized * (1 - y), quantized * y]
+    return jnp.concatenate(amounts, axis=-1).astype(int)
+
+
+def row_statistics(
+    y: Array, quantized: Array, task: Task, limits: Limits
+) -> tuple[tuple[RowStatistics, ...], SplitScorer]:
+    """What each row adds to the sums, from the `[rows, outputs]` arguments of `weighted_amounts`."""
+    (rows, outputs), classes = y.shape, task.num_classes
+    ungrouped, labelled = jnp.zeros(rows, jnp.int32), classes is not None and outputs == 1
+    group, groups = (y[:, 0], classes or 2) if labelled else (ungrouped, 1)
+    sizes: list[tuple[Any, int]] = [(1, limits.min_rows)] * (limits.min_rows > 1)
+    if limits.min_weight > 0:
+        sizes.append((jnp.ceil(task.row_weights * 2**30), round(limits.min_weight * 2**30)))
+    statistics = [RowStatistics(group, weighted_amounts(y, quantized, classes), groups)] + [
+        RowStatistics(ungrouped, jnp.where(quantized.any(1), size, 0).astype(int)[:, None], 1)
+        for size, _ in sizes
+    ]
+    least = tuple(needed for _, needed in sizes)
+    kind = SquaredError if classes is None else SplitScorer
+    return tuple(statistics), kind(limits.criterion, classes or 2, outputs, least, labelled and not least)
