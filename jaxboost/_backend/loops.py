@@ -140,12 +140,16 @@ class Buffer:
         return value
 
     def set(self, place: Any, value: Any) -> None:
-        self.array = _access(_write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(value), False)
+        self.array = _access(
+            _write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(value), False
+        )
 
     __setitem__ = set
 
     def add(self, place: Any, amount: Any) -> None:
-        self.array = _access(_write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(amount), True)
+        self.array = _access(
+            _write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(amount), True
+        )
 
 
 def _as_tuple(place: Any) -> tuple[Any, ...]:
@@ -174,7 +178,9 @@ def _while(goes_on: Callable[[Array, T], Array], body: Callable[[Array, T], T], 
 
     state = index(start), value, [buffer.array for buffer in buffers]
     # XLA gives small loops this mark by itself, and emits what has it whole.
-    _, value, arrays = run(*state) if _kernel.depth else _call(jax.jit(run), *state, xla_cpu_small_call="true")
+    _, value, arrays = (
+        run(*state) if _kernel.depth else _call(jax.jit(run), *state, xla_cpu_small_call="true")
+    )
     restore(arrays)
     return value
 
@@ -215,4 +221,9 @@ def when(condition: Array, body: Callable[[], T], otherwise: Any = None) -> T:
 
 def first_where(start: Any, test: Callable[[Array], Array]) -> Array:
     """The first index from `start` on that passes `test`. One must."""
-    return repeat(lambda state: ~state[1], lambda state: (state[0] + 1, test(state[0])), (index(start), False))[0] - 1
+    return (
+        repeat(lambda state: ~state[1], lambda state: (state[0] + 1, test(state[0])), (index(start), False))[
+            0
+        ]
+        - 1
+    )

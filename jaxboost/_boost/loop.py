@@ -41,7 +41,13 @@ def run_rounds(
 
     def one(state: tuple[Array, Carry, Info]) -> tuple[Array, Carry, Info]:
         i, (carry, info) = state[0], run_round(state[1], features)
-        return i + 1, carry, jax.tree.map(lambda infos, new: lax.dynamic_update_index_in_dim(infos, new, i, 0), state[2], info)
+        return (
+            i + 1,
+            carry,
+            jax.tree.map(
+                lambda infos, new: lax.dynamic_update_index_in_dim(infos, new, i, 0), state[2], info
+            ),
+        )
 
     blank = jax.tree.map(lambda x: jnp.zeros((length, *x.shape), x.dtype), info_shapes(carry, features))
     return lax.while_loop(is_wanted, one, (jnp.int32(0), carry, blank))[1:]

@@ -114,7 +114,9 @@ def first_carry(start: Start, features: Features) -> Carry:
     return Carry(config, targets, rule_state, learner_state, root, distribution, rounds, status, error)
 
 
-def _replayed(weights: ScaledWeights, resumed: Resumed, features: Features, targets: Targets) -> ScaledWeights:
+def _replayed(
+    weights: ScaledWeights, resumed: Resumed, features: Features, targets: Targets
+) -> ScaledWeights:
     """The scaled weights that the last of the earlier rounds was trained on."""
     ensemble, rule = resumed.ensemble, resumed.ensemble.rule
 

@@ -1,6 +1,7 @@
 """The training features on the device, with the indexes that search them, and their host wrapper."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -62,7 +63,11 @@ class Features(PyTree):
         data = self.replace(numeric=numeric, categorical=categorical)
         if not self.searches_by_node(2):
             return data.replace(coarse=None)
-        return data.with_coarse_bins() if rows >= tuning.min_pruned_rows else data  # few are binned in a moment
+        return data.with_coarse_bins() if self.is_large else data
+
+    @property
+    def is_large(self) -> bool:
+        return math.prod(self.source.shape) >= self.tuning.min_carried_cells
 
     def searches_by_node(self, channels: int) -> bool:
         """Whether the kernels of `by_node` can search these indexes, for sums with that many channels."""
@@ -74,6 +79,7 @@ class Features(PyTree):
         return tuning.runs_kernels and is_coded and is_affordable and not is_forced
 
     def with_coarse_bins(self) -> Self:
+        """The data with the bins that the search by node needs over a presorted index."""
         if self.coarse is not None or not isinstance(self.numeric, PresortedIndex):
             return self
         return self.replace(coarse=CoarseBins.of(self.numeric, self.source.shape[0]))

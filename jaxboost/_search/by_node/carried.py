@@ -52,7 +52,9 @@ class ScaledWeights(PyTree):
         scale = jnp.where(strayed | (scale == 0), usual, scale)
         new = weights * jax.vmap(look_up, 1, 1)(scale, y)
         values = jnp.where(is_running & (jnp.abs(new - old) > slack * old), new, old)
-        return self.replace(values=values.reshape(self.values.shape), scale=jnp.where(is_running, scale, self.scale))
+        return self.replace(
+            values=values.reshape(self.values.shape), scale=jnp.where(is_running, scale, self.scale)
+        )
 
 
 def _commonest_ratio(old: Array, weights: Array, y: Array, classes: int, slack: float) -> Array:
@@ -61,7 +63,9 @@ def _commonest_ratio(old: Array, weights: Array, y: Array, classes: int, slack: 
     ratio = jnp.where(counted, old / jnp.where(counted, weights, 1), 0)
     alike = (y[:, None] == y[None]) & (jnp.abs(ratio[:, None] - ratio[None]) < slack * ratio[None])
     support = jnp.where(y[None] == jnp.arange(classes)[:, None, None], alike.sum(0)[None], 0)
-    return jnp.where(support == support.max(1, keepdims=True), (support > 0).astype(float) * ratio[None], 0).max(1)
+    return jnp.where(
+        support == support.max(1, keepdims=True), (support > 0).astype(float) * ratio[None], 0
+    ).max(1)
 
 
 class RootSums(PyTree):
@@ -73,7 +77,10 @@ class RootSums(PyTree):
     @classmethod
     def blank(cls, table: RowTable, coded: Sequence[Coded]) -> Self:
         shapes = [(len(bins.feature), bins.size, table.channels) for bins in coded]
-        return cls(jax.tree.map(jnp.zeros_like, table), tuple(jnp.zeros(shape, table.amounts.dtype) for shape in shapes))
+        return cls(
+            jax.tree.map(jnp.zeros_like, table),
+            tuple(jnp.zeros(shape, table.amounts.dtype) for shape in shapes),
+        )
 
     def following(self, table: RowTable, coded: Sequence[Coded]) -> "RootSums":
         """The sums of `table`, from the rows in which it differs from this one."""
@@ -87,7 +94,9 @@ class RootSums(PyTree):
 
 
 @kernel
-def _add_changes(histograms: tuple[Array, ...], changes: RowTable, afresh: Array, codes: list[Array]) -> tuple[Array, ...]:
+def _add_changes(
+    histograms: tuple[Array, ...], changes: RowTable, afresh: Array, codes: list[Array]
+) -> tuple[Array, ...]:
     lister, wholes = RowLister(blank_list(changes)), [Buffer(whole) for whole in histograms]
     tiles = [Buffer.zeros((TILE, *whole.shape[1:]), whole.dtype) for whole in histograms]
 

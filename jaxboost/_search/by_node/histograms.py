@@ -60,12 +60,22 @@ class RowList(PyTree):
     rows: Array
     table: RowTable
 
-    def add_to(self, sums: Buffer, lanes: Sequence[Any], codes: Array, columns: Sequence[Array], start: Any, stop: Any) -> None:
+    def add_to(
+        self,
+        sums: Buffer,
+        lanes: Sequence[Any],
+        codes: Array,
+        columns: Sequence[Array],
+        start: Any,
+        stop: Any,
+    ) -> None:
         """Add the entries from `start` to `stop` to `[lanes, bins, channels]` sums, a column in each lane."""
 
         def add_row(i: Array) -> None:
             row = at(self.rows, i)
-            self.table.add_to(sums, [(lane, at(codes, c, row)) for lane, c in zip(lanes, columns, strict=True)], i)
+            self.table.add_to(
+                sums, [(lane, at(codes, c, row)) for lane, c in zip(lanes, columns, strict=True)], i
+            )
 
         tight_loop(start, stop, add_row)
 
@@ -75,7 +85,9 @@ class RowLister:
 
     def __init__(self, blank: RowList) -> None:
         self._groups = blank.table.groups
-        self._rows, self._group, self._amounts = map(Buffer, (blank.rows, blank.table.group, blank.table.amounts))
+        self._rows, self._group, self._amounts = map(
+            Buffer, (blank.rows, blank.table.group, blank.table.amounts)
+        )
 
     def append(self, end: Array, row: Array, group: Array, amounts: Array) -> Array:
         """Write an entry at `end`, and give the new end. One that adds nothing is dropped, with no branch."""
@@ -91,4 +103,7 @@ def blank_list(table: RowTable) -> RowList:
     """Room for every row of `table`, and for one dropped entry after them."""
     rows, width = table.amounts.shape
     amounts = jnp.zeros((rows + 1, width), table.amounts.dtype)
-    return RowList(jnp.zeros(rows + 1, jnp.uint32), RowTable(jnp.zeros(rows + 1, table.group.dtype), amounts, table.groups))
+    return RowList(
+        jnp.zeros(rows + 1, jnp.uint32),
+        RowTable(jnp.zeros(rows + 1, table.group.dtype), amounts, table.groups),
+    )

@@ -32,7 +32,9 @@ class NodeSums(PyTree):
     total: Array  # [nodes, channels]
     tolerance: Array  # [nodes]: 0 for a pure node
     most_gain: Array  # [nodes]
-    extremes: Array  # [nodes, 2, channels]: for regression, rows of weight 1 with the least and the most residual
+    extremes: (
+        Array  # [nodes, 2, channels]: for regression, rows of weight 1 with the least and the most residual
+    )
 
 
 class Choice(NamedTuple):

@@ -1,10 +1,11 @@
 """Finding the best cut in one column's histogram, in a kernel."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxboost._backend import ceil_div
 from jaxboost._backend.loops import Buffer, Span, at, first_where, index, loop, pack, tight_loop, when
@@ -42,13 +43,16 @@ class ColumnScanner:
         orders: lists of bins.
     """
 
-    def __init__(self, level: NodeLevel, bins: Coded, columns: SortedColumns | None, best: Best, sums: Buffer) -> None:
+    def __init__(
+        self, level: NodeLevel, bins: Coded, columns: SortedColumns | None, best: Best, sums: Buffer
+    ) -> None:
         self._level, self._scorer, self._bins, self._columns = level, level.scorer, bins, columns
         self.sums, self.orders = sums, Buffer(jnp.tile(jnp.arange(bins.size, dtype=jnp.uint32), (3, 1)))
         self._best = {name: Buffer(field) for name, field in vars(best).items() if field.size}
-        self._blank_best, self._fine = best, bins.size + _VECTOR  # where the further steps begin
+        self._blank_best, self._fine = best, bins.size + 2 * _VECTOR  # where the further steps begin
         steps = self._fine + (0 if columns is None else len(level.node) + _VECTOR + 1)
         self._left = Buffer.zeros((level.table.channels, steps + 1), sums.array.dtype)  # step i is at i + 1
+        self._scaled = self._left if level.shrink is None else Buffer(self._left.array)
         self._gains = Buffer.zeros(steps, float)
         self._keys = Buffer.zeros(self._fine, float)  # by which bins are ranked, or their bounds
         self._places = Buffer.zeros((steps, 2))  # the bin and the row of each further step
@@ -60,7 +64,9 @@ class ColumnScanner:
     def _needed(self, node: Array, column: Array) -> Array:
         """The gain with which a column would displace the node's best."""
         seed, tolerance = self._level.tie_seed, at(self._level.sums.tolerance, node)
-        preferred = tie_ranks(at(self._bins.feature, column), seed) < tie_ranks(self._best["choice"][node, 0], seed)
+        preferred = tie_ranks(at(self._bins.feature, column), seed) < tie_ranks(
+            self._best["choice"][node, 0], seed
+        )
         return self._best["gain"][node] + jnp.where(preferred, -tolerance, tolerance)
 
     def may_win(self, node: Array, column: Array) -> Array:
@@ -73,7 +79,9 @@ class ColumnScanner:
 
     def scan(self, node: Array, column: Array, lane: Array, order: Array, count: Array) -> None:
         """Try the cuts of the histogram in `lane`, whose rows are in the first `count` bins of `order`."""
-        scan = _Scan(node, column, lane, order, count, self._level.in_one_scale(at(self._level.sums.total, node)))
+        scan = _Scan(
+            node, column, lane, order, count, self._level.in_one_scale(at(self._level.sums.total, node))
+        )
         if self._bins.categorical:
             self._scan_categories(scan)
         elif self._bins.has_missing:
@@ -94,24 +102,34 @@ class ColumnScanner:
 
         self._left[:, 0] = start
         tight_loop(0, scan.count, add_bin, start)
+        self._rescale(0, scan.count + 1)
 
-    def _score(self, scan: _Scan, first: int, count: Array, bound: Any = None) -> Array:
-        """Write the gains of `count` steps, and any bounds. Gives the highest gain and the highest bound."""
+    def _rescale(self, first: int, count: Array) -> None:
+        def rescale(i: Array) -> None:
+            steps = Span(first + i * _VECTOR, _VECTOR)
+            self._scaled[:, steps] = self._level.in_one_scale(self._left[:, steps])
 
-        def score(i: Array, tops: Array) -> Array:
-            step, is_real = first + i * _VECTOR, i * _VECTOR + jnp.arange(_VECTOR, dtype=jnp.uint32) < count
-            after = self._level.in_one_scale(self._left[:, Span(step + 1, _VECTOR)])
-            gains = bounds = jnp.where(is_real, self._scorer.gain(after, scan.total[:, None]), -jnp.inf)
-            self._gains[Span(step, _VECTOR)] = gains
-            if bound is not None:
-                before = self._level.in_one_scale(self._left[:, Span(step, _VECTOR)])
-                bounds = jnp.where(is_real, bound(before[:, None], after[:, None])[0], -jnp.inf)
-                self._keys[Span(step, _VECTOR)] = bounds
-                return _higher(gains, tops[0]), _higher(bounds, tops[1])
-            return (_higher(gains, tops[0]),)
+        if self._scaled is not self._left:
+            tight_loop(0, ceil_div(count, _VECTOR), rescale)
 
-        lowest = (jnp.full(_VECTOR, -jnp.inf, float),) * (1 + (bound is not None))
-        return [top.max() for top in tight_loop(0, ceil_div(count, _VECTOR), score, lowest)]
+    def _highest(self, score: Callable[[Array], Array], scores: Buffer, first: Any, count: Array) -> Array:
+        """Write `score` of `count` steps, a vector of them at a time. Gives the highest."""
+
+        def add_vector(i: Array, top: Array) -> Array:
+            is_real = i * _VECTOR + jnp.arange(_VECTOR, dtype=jnp.uint32) < count
+            found = lax.optimization_barrier(jnp.where(is_real, score(first + i * _VECTOR), -jnp.inf))
+            scores[Span(first + i * _VECTOR, _VECTOR)] = found
+            return _higher(found, top)
+
+        return tight_loop(0, ceil_div(count, _VECTOR), add_vector, jnp.full(_VECTOR, -jnp.inf, float)).max()
+
+    def _score(self, scan: _Scan, first: Any, count: Array) -> Array:
+        """Write the gains of `count` steps. Gives the highest."""
+
+        def gain(step: Array) -> Array:
+            return self._scorer.gain(self._scaled[:, Span(step + 1, _VECTOR)], scan.total[:, None])
+
+        return self._highest(gain, self._gains, first, count)
 
     def _settle(self, scan: _Scan, first: int, top: Array, choose: Any) -> None:
         """If the gain `top` wins, keep the first step that ties with it, and what `choose` makes of it."""
@@ -120,9 +138,11 @@ class ColumnScanner:
             enough = top - at(self._level.sums.tolerance, scan.node)
             step = first_where(first, lambda step: self._gains[step] >= enough)
             left = self._left[:, step + 1]
-            weight = self._scorer.weight(self._level.in_one_scale(left))
+            weight = self._scorer.weight(self._scaled[:, step + 1])
             place = choose(step, weight >= self._scorer.weight(scan.total) - weight)
-            self._best["choice"][scan.node] = pack(Choice(at(self._bins.feature, scan.column), scan.column, *place))
+            self._best["choice"][scan.node] = pack(
+                Choice(at(self._bins.feature, scan.column), scan.column, *place)
+            )
             self._best["gain"][scan.node], self._best["left"][scan.node] = top, left
 
         when((top > -jnp.inf) & (top >= self._needed(scan.node, scan.column)), keep)
@@ -130,7 +150,9 @@ class ColumnScanner:
     def _scan_values(self, scan: _Scan, missing: Array, any_missing: Any, missing_first: Any) -> None:
         def between_bins(step: Array, heavier_left: Array) -> tuple[Array, ...]:
             def is_next(i: Array) -> Array:
-                return (i >= scan.count) | (self._scorer.weight(self.sums[scan.lane, self.orders[scan.order, i]]) > 0)
+                return (i >= scan.count) | (
+                    self._scorer.weight(self.sums[scan.lane, self.orders[scan.order, i]]) > 0
+                )
 
             following = first_where(step + 1, is_next)
             high = jnp.where(following < scan.count, self.orders[scan.order, following], self._bins.size - 1)
@@ -141,19 +163,29 @@ class ColumnScanner:
 
         self._add_up(scan, jnp.where(missing_first, missing, 0))
         if self._columns is None:
-            self._settle(scan, 0, self._score(scan, 0, scan.count)[0], between_bins)
+            self._settle(scan, 0, self._score(scan, 0, scan.count), between_bins)
             return
-        sums = self._level.sums
+        sums, needed = self._level.sums, self._needed(scan.node, scan.column)
         bound = self._scorer.bounder(at(sums.extremes, scan.node)[..., None], scan.total[:, None])
-        on_edges, inside = self._score(scan, 0, scan.count, bound)
-        needed = self._needed(scan.node, scan.column)
+
+        def bound_bins(step: Array) -> Array:
+            return bound(*(self._scaled[:, Span(step + i, _VECTOR)][:, None] for i in range(2)))[0]
 
         def refine() -> None:
-            enough = jnp.maximum(jnp.maximum(needed, on_edges) - at(sums.tolerance, scan.node), jnp.finfo(float).min)
-            end = loop(0, scan.count, lambda i, end: self._refine_bin(scan, i, enough, end), index(self._fine))
-            self._settle(scan, self._fine, self._score(scan, self._fine, end - self._fine)[0], between_rows)
+            reached = jnp.maximum(needed, self._score(scan, 0, scan.count))
+            enough = jnp.maximum(reached - at(sums.tolerance, scan.node), jnp.finfo(float).min)
+            end = loop(
+                0, scan.count, lambda i, end: self._refine_bin(scan, i, enough, end), index(self._fine)
+            )
+            self._rescale(self._fine + 1, end - self._fine)
+            self._settle(scan, self._fine, self._score(scan, self._fine, end - self._fine), between_rows)
 
-        when(jnp.maximum(on_edges, inside) >= needed, refine)
+        # Rounding can leave a bound just below a gain.
+        when(
+            self._highest(bound_bins, self._keys, 0, scan.count) + at(sums.tolerance, scan.node) / 2
+            >= needed,
+            refine,
+        )
 
     def _refine_bin(self, scan: _Scan, i: Array, enough: Array, end: Array) -> Array:
         """Append the steps of the `i`th bin if one of them could have `enough` gain. Gives their end."""
@@ -196,7 +228,12 @@ class ColumnScanner:
             orders[OCCUPIED, count] = code
             return count + index(scorer.weight(self.sums[scan.lane, code]) > 0)
 
-        count = tight_loop(0, jnp.where(scan.order == OCCUPIED, 0, last + 1), list_bin, jnp.where(scan.order == OCCUPIED, scan.count, 0))
+        count = tight_loop(
+            0,
+            jnp.where(scan.order == OCCUPIED, 0, last + 1),
+            list_bin,
+            jnp.where(scan.order == OCCUPIED, scan.count, 0),
+        )
         scan = scan._replace(order=index(_RANKED), count=count)
 
         def choose(step: Array, heavier_left: Array) -> tuple[Any, ...]:
@@ -214,13 +251,15 @@ class ColumnScanner:
 
         def try_order(k: Array) -> None:
             def mean(i: Array) -> Array:
-                return at(scorer.means(self._level.in_one_scale(self.sums[scan.lane, orders[OCCUPIED, i]])), k)
+                return at(
+                    scorer.means(self._level.in_one_scale(self.sums[scan.lane, orders[OCCUPIED, i]])), k
+                )
 
             loop(0, count, lambda i: self._keys.set(i, mean(i)))
             self._keys[Span(count, _VECTOR)] = jnp.inf
             loop(0, count, lambda i: orders.set((_RANKED, self._rank(i, count)), orders[OCCUPIED, i]))
             self._add_up(scan, jnp.zeros_like(scan.total))
-            self._settle(scan, 0, self._score(scan, 0, count)[0], choose)
+            self._settle(scan, 0, self._score(scan, 0, count), choose)
 
         loop(0, scorer.means_count, try_order)
 
@@ -229,10 +268,15 @@ class ColumnScanner:
         key = self._keys[i]
 
         def count_before(block: Array, counts: Array) -> Array:
-            others, places = self._keys[Span(block * _VECTOR, _VECTOR)], block * _VECTOR + jnp.arange(_VECTOR, dtype=jnp.uint32)
+            others, places = (
+                self._keys[Span(block * _VECTOR, _VECTOR)],
+                block * _VECTOR + jnp.arange(_VECTOR, dtype=jnp.uint32),
+            )
             return counts + index((others < key) | ((others == key) & (places < i)))
 
-        return tight_loop(0, ceil_div(count, _VECTOR), count_before, jnp.zeros(_VECTOR, jnp.uint32)).sum(dtype=jnp.uint32)
+        return tight_loop(0, ceil_div(count, _VECTOR), count_before, jnp.zeros(_VECTOR, jnp.uint32)).sum(
+            dtype=jnp.uint32
+        )
 
 
 def _higher(this: Array, other: Array) -> Array:

@@ -49,7 +49,9 @@ def search(
 class _Builder:
     """Carries out jobs."""
 
-    def __init__(self, level: NodeLevel, bins: Coded, used: Array, pool: Buffer, scanner: ColumnScanner) -> None:
+    def __init__(
+        self, level: NodeLevel, bins: Coded, used: Array, pool: Buffer, scanner: ColumnScanner
+    ) -> None:
         self.pool, self._level, self._bins, self._used, self._scanner = pool, level, bins, used, scanner
         self._sums, self._tile = scanner.sums, Buffer.zeros(TILE)
         self._occupied = Buffer.zeros(ceil_div(bins.size, 32))
@@ -69,7 +71,9 @@ class _Builder:
             return column + 1, lanes + index(is_shared | self._scanner.may_win(job.node, column))
 
         def run_tile(column: Array) -> Array:
-            column, lanes = repeat(lambda state: (state[0] < end) & (state[1] < TILE), list_column, (column, index(0)))
+            column, lanes = repeat(
+                lambda state: (state[0] < end) & (state[1] < TILE), list_column, (column, index(0))
+            )
             jobs = jnp.where(lanes > 0, 1 + job.is_paired, 0)
             loop(0, jobs, lambda i: self._run_tile(self._job(number + i), lanes, i == 1, is_sparse))
             return column
@@ -106,9 +110,16 @@ class _Builder:
             scanner.scan(job.node, column, lane, index(ALL_BINS), at(self._used, column))
             return
         count = when(is_sparse, lambda: self._build_sparse(job, column), at(self._used, column))
-        lane, order = jnp.where(is_sparse, _SPARSE_LANE, lane), index(jnp.where(is_sparse, OCCUPIED, ALL_BINS))
+        lane, order = (
+            jnp.where(is_sparse, _SPARSE_LANE, lane),
+            index(jnp.where(is_sparse, OCCUPIED, ALL_BINS)),
+        )
         scanner.scan(job.node, column, lane, order, count)
-        tight_loop(0, jnp.where(is_sparse, count, 0), lambda i: self._sums.set((lane, scanner.orders[OCCUPIED, i]), 0))
+        tight_loop(
+            0,
+            jnp.where(is_sparse, count, 0),
+            lambda i: self._sums.set((lane, scanner.orders[OCCUPIED, i]), 0),
+        )
 
     def _build_sparse(self, job: Job, column: Array) -> Array:
         """Add up one column of a few rows, and list the bins that they fall in. Gives the number of those."""

@@ -82,7 +82,9 @@ def _split_level(
     quantized = stored(quantize(shares * scale, counted), tuning)
     statistics, scorer = row_statistics(y, quantized, task, limits)
     seeds = jax.random.key_data(key)
-    draw = FeatureDraw.of(data.source.shape[1], limits.features, seeds, growth.depth, growth.first + jnp.arange(width))
+    draw = FeatureDraw.of(
+        data.source.shape[1], limits.features, seeds, growth.depth, growth.first + jnp.arange(width)
+    )
     if draw and width > FEW_NODES:
         draw = draw.replace(start=draw.start.at[jnp.where(is_open, slot, width)].set(draw.start, mode="drop"))
     found = data.split(Level(node, statistics, draw, seeds[0], slot[-1] + 1, width, scorer))

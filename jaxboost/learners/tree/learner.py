@@ -1,18 +1,26 @@
 """Decision trees as weak learners. A stump is a tree of depth 1."""
 
+import contextlib
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxboost._backend import eagerly
 from jaxboost._backend.arrays import look_up, stored
-from jaxboost._core import Task, Vote, require_count, static
+from jaxboost._core import Task, Vote, is_traced, require_count, static
 from jaxboost._search.criteria import CRITERIA
 from jaxboost._search.features import Data, Features
 from jaxboost._search.prepare import with_index
 from jaxboost.learners.base import Learner
 from jaxboost.learners.tree.by_level import SHALLOW, grow_by_level
-from jaxboost.learners.tree.by_node import CarriedRoot, carries_root, grow_by_node, grows_by_node
+from jaxboost.learners.tree.by_node import (
+    CarriedRoot,
+    carries_root,
+    grow_by_node,
+    grows_by_node,
+    is_worth_compiling,
+)
 from jaxboost.learners.tree.nodes import Nodes
 from jaxboost.learners.tree.statistics import Limits
 from jaxboost.sources import Source
@@ -63,7 +71,11 @@ class Tree(Learner, saved_as="Tree"):
         return self.feature_fraction < 1
 
     def prepare(self, X: Any) -> Data:
-        return with_index(X)
+        data = with_index(X)
+        if data.features.searches_by_node(2) and is_worth_compiling(data.features, self.depth or data.rows):
+            with contextlib.nullcontext() if is_traced(data) else eagerly():
+                return data.replace(features=data.features.with_coarse_bins())
+        return data
 
     def carried_root(self, data: Features, task: Task) -> CarriedRoot | None:
         limits = self._limits(data, task)

@@ -1,6 +1,6 @@
 """Growing a tree on a CPU, with each node's rows kept together."""
 
 from jaxboost.learners.tree.by_node.growth import grow_by_node, grows_by_node
-from jaxboost.learners.tree.by_node.root import CarriedRoot, carries_root
+from jaxboost.learners.tree.by_node.root import CarriedRoot, carries_root, is_worth_compiling
 
-__all__ = ["CarriedRoot", "carries_root", "grow_by_node", "grows_by_node"]
+__all__ = ["CarriedRoot", "carries_root", "grow_by_node", "grows_by_node", "is_worth_compiling"]

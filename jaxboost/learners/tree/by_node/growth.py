@@ -1,6 +1,6 @@
 """The loop over levels: plan the histograms, search them, and split the nodes."""
 
-import functools, os
+import functools
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from jaxboost._search.by_node.search import search
 from jaxboost._search.features import Features
 from jaxboost._search.index import FeatureDraw, read_cells, run_by_run
 from jaxboost.learners.tree.by_node.planning import plan
-from jaxboost.learners.tree.by_node.root import CarriedRoot, row_table, shares_sums
+from jaxboost.learners.tree.by_node.root import CarriedRoot, is_worth_compiling, row_table, shares_sums
 from jaxboost.learners.tree.by_node.splitting import split
 from jaxboost.learners.tree.by_node.state import Growth
 from jaxboost.learners.tree.leaves import fill_leaves
@@ -29,10 +29,10 @@ def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:
     """Whether the data allows it, and there is work to skip. A stump on every cell has none."""
     if not data.searches_by_node((task.num_classes or 2) * (task.y.size // len(task.y))):
         return False
-    if limits.depth > 1 or isinstance(task.state, CarriedRoot):
-        return True
+    if limits.depth > 1:
+        return is_worth_compiling(data, limits.depth)
     skips = limits.features < data.source.shape[1] or task.unsampled_weights is not None
-    return skips and len(task.y) >= data.tuning.min_pruned_rows
+    return isinstance(task.state, CarriedRoot) or (skips and is_worth_compiling(data, limits.depth))
 
 
 def grow_by_node(data: Features, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Array]:
@@ -43,7 +43,9 @@ def grow_by_node(data: Features, task: Task, limits: Limits, key: Array) -> tupl
     inner: Any = (1.0, 1.0)
     if limits.depth > 1:
         inner = run_by_run(_add_up)(*lax.stop_gradient((nodes.child, nodes.weight, nodes.cover)))
-    weight, cover = (jnp.where(nodes.child > 0, *pair) for pair in zip(inner, (nodes.weight, nodes.cover), strict=True))
+    weight, cover = (
+        jnp.where(nodes.child > 0, *pair) for pair in zip(inner, (nodes.weight, nodes.cover), strict=True)
+    )
     return nodes.replace(weight=weight, cover=cover), leaf
 
 
@@ -68,8 +70,8 @@ def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nod
 
     def grow_level(growth: Growth) -> Growth:
         is_last = growth.depth + 1 == limits.depth
-        if os.getenv("SORT") and limits.depth > 1:
-            is_last = lax.sort(jnp.stack([growth.depth, growth.depth + 1]))[1] == limits.depth
+        if limits.depth > 1:  # XLA compiles a loop that sorts nothing as one function, which takes longer
+            is_last = lax.sort(growth.depth + jnp.arange(2, dtype=jnp.uint32))[1] == limits.depth
         if root is None or limits.depth > 1:
             growth = plan(growth, scaled, is_last)
         draw = FeatureDraw.of(data.source.shape[1], limits.features, seeds, growth.depth, numbers)
@@ -79,8 +81,10 @@ def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nod
             pools[i], best = search(growth.level.replace(draw=draw), bins, used[i], columns, pools[i], best)
         if isinstance(coded[0], CoarseBins):
             features = best.choice[:, 0].astype(jnp.int32)
-            values = read_cells(features[:1] if limits.depth == 1 else take(features, growth.level.node), data.source)
-        growth = split(growth.replace(best=best, pools=tuple(pools)), coded, data.is_categorical, values, is_last)
+            values = read_cells(
+                features[:1] if limits.depth == 1 else take(features, growth.level.node), data.source
+            )
+        growth = split(growth.replace(best=best, pools=tuple(pools)), coded, data.is_categorical, values)
         return growth.replace(level=growth.level.replace(count=index(0)))
 
     growth = _start(data, scaled, limits, root, seeds)
@@ -106,24 +110,34 @@ def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None,
 
     # The kept histograms take at most two bytes for each cell.
     sums_a_column = channels * max(bins.size for bins in coded)
-    slots = min(2 ** min(limits.depth, 32) // 4, (rows + sums_a_column) // (2 * sums_a_column)) * shares_sums(data, limits)
+    slots = min(2 ** min(limits.depth, 32) // 4, (rows + sums_a_column) // (2 * sums_a_column)) * shares_sums(
+        data, limits
+    )
     y = jnp.where(task.weights > 0, task.y, jnp.nan).astype(float)
     growth = Growth(
         nodes=Nodes.blank(size, data.words),
         level=level,
-        best=Best(reals - jnp.inf, jnp.zeros((size, len(Choice._fields)), jnp.uint32), totals, jnp.zeros((size, data.words), jnp.uint32)),
+        best=Best(
+            reals - jnp.inf,
+            jnp.zeros((size, len(Choice._fields)), jnp.uint32),
+            totals,
+            jnp.zeros((size, data.words), jnp.uint32),
+        ),
         pools=tuple(jnp.zeros((slots, len(bins.feature), bins.size, channels), dtype) for bins in coded),
         order=jnp.arange(rows, dtype=jnp.uint32),
         extent=jnp.broadcast_to(pack((0, rows)), (size, 2)),
         slot=jnp.full(size, NONE),
         unit=reals,
         worth=jnp.ones((), float),
-        span=jnp.nanmax(jnp.nanmax(y, 0) - jnp.nanmin(y, 0)) if task.num_classes is None else jnp.ones((), float),
+        span=jnp.nanmax(jnp.nanmax(y, 0) - jnp.nanmin(y, 0))
+        if task.num_classes is None
+        else jnp.ones((), float),
         parents=index(0),
         first=index(0),
         end=index(1),
         slots_used=index(0),
         depth=index(0),
+        is_stump=limits.depth == 1,
     )
     return growth if root is None else _with_root(growth, root)
 
@@ -131,8 +145,13 @@ def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None,
 def _with_root(growth: Growth, root: CarriedRoot) -> Growth:
     level, scale, histograms = growth.level, root.weights.scale.ravel(), root.sums.histograms
     shrink = jnp.pad(scale.min() / scale, (0, len(level.scorer.least)), constant_values=1)
-    level, total = level.replace(table=root.sums.table, shrink=shrink), histograms[0][0].sum(0, dtype=histograms[0].dtype)
-    tolerance, most_gain = (score(level.in_one_scale(total)) for score in (level.scorer.tolerance, level.scorer.most_gain))
+    level, total = (
+        level.replace(table=root.sums.table, shrink=shrink),
+        histograms[0][0].sum(0, dtype=histograms[0].dtype),
+    )
+    tolerance, most_gain = (
+        score(level.in_one_scale(total)) for score in (level.scorer.tolerance, level.scorer.most_gain)
+    )
     everywhere = lambda like, value: jnp.broadcast_to(value, like.shape)  # noqa: E731
     sums = level.sums.replace(
         total=everywhere(level.sums.total, total),
@@ -140,8 +159,13 @@ def _with_root(growth: Growth, root: CarriedRoot) -> Growth:
         most_gain=everywhere(growth.slot, most_gain),
     )
     return growth.replace(
-        level=level.replace(jobs=everywhere(level.jobs, pack(Job(0, 0, 0, source=0))), count=index(tolerance > 0), sums=sums),
-        pools=tuple(jnp.concatenate([whole[None], pool[1:]]) for whole, pool in zip(histograms, growth.pools, strict=True)),
+        level=level.replace(
+            jobs=everywhere(level.jobs, pack(Job(0, 0, 0, source=0))), count=index(tolerance > 0), sums=sums
+        ),
+        pools=tuple(
+            jnp.concatenate([whole[None], pool[1:]])
+            for whole, pool in zip(histograms, growth.pools, strict=True)
+        ),
         slot=jnp.where(jnp.arange(len(growth.slot)) == 0, 0, growth.slot),
         unit=everywhere(growth.unit, 1 / scale.min()),
         worth=1 / scale.min(),

@@ -32,7 +32,11 @@ def plan(growth: Growth, task: Task, is_last: Array) -> Growth:
     """List the jobs for the nodes from `first` to `end`. The weights of `task` may be in any scale."""
     planner = _Planner(growth, task, is_last)
     if len(growth.pools[0]):
-        loop(growth.parents, growth.first, lambda parent: when(planner.has_sums(parent), lambda: planner.subtract(parent)))
+        loop(
+            growth.parents,
+            growth.first,
+            lambda parent: when(planner.has_sums(parent), lambda: planner.subtract(parent)),
+        )
     loop(growth.first, growth.end, lambda node: when(planner.is_unplanned(node), lambda: planner.build(node)))
     return planner.result
 
@@ -42,8 +46,16 @@ class _Planner:
         level, rows = growth.level, len(task.y)
         assert level.listed is not None
         self._growth, self._level, self._scorer, self._is_last = growth, level, level.scorer, is_last
-        self._classes, self._y, self._weights = task.num_classes, task.y.reshape(rows, -1), task.weights.reshape(rows, -1)
-        self._lister, self._jobs, self._amounts = RowLister(level.listed), Buffer(level.jobs), Buffer(level.table.amounts)
+        self._classes, self._y, self._weights = (
+            task.num_classes,
+            task.y.reshape(rows, -1),
+            task.weights.reshape(rows, -1),
+        )
+        self._lister, self._jobs, self._amounts = (
+            RowLister(level.listed),
+            Buffer(level.jobs),
+            Buffer(level.table.amounts),
+        )
         self._sums = NodeSums(*map(Buffer, vars(level.sums).values()))  # type: ignore[arg-type]
         self._slot, self._unit = Buffer(growth.slot), Buffer(growth.unit)
         self._counts = Buffer(pack((level.count, 0, growth.slots_used)))  # of jobs, listed rows and slots
@@ -52,9 +64,16 @@ class _Planner:
     @property
     def result(self) -> Growth:
         count, _, slots_used = self._counts.array
-        table, sums = self._level.table.replace(amounts=self._amounts.array), jax.tree.map(lambda x: x.array, self._sums)
-        level = self._level.replace(jobs=self._jobs.array, count=count, listed=self._lister.written, sums=sums, table=table)
-        return self._growth.replace(level=level, slot=self._slot.array, unit=self._unit.array, slots_used=slots_used)
+        table, sums = (
+            self._level.table.replace(amounts=self._amounts.array),
+            jax.tree.map(lambda x: x.array, self._sums),
+        )
+        level = self._level.replace(
+            jobs=self._jobs.array, count=count, listed=self._lister.written, sums=sums, table=table
+        )
+        return self._growth.replace(
+            level=level, slot=self._slot.array, unit=self._unit.array, slots_used=slots_used
+        )
 
     def has_sums(self, parent: Array) -> Array:
         return (at(self._growth.nodes.child, parent) > 0) & (self._slot[parent] != NONE)
@@ -68,9 +87,13 @@ class _Planner:
     def _may_split(self, node: Array) -> Array:
         """False if the node is seen to be pure or too small, from its sums in its parent's scale."""
         total, may_split = self._sums.total[node], self._size(node) > 1
-        for size, least in zip(total[len(total) - len(self._scorer.least) :], self._scorer.least, strict=True):
+        for size, least in zip(
+            total[len(total) - len(self._scorer.least) :], self._scorer.least, strict=True
+        ):
             may_split &= size // 2 >= least
-        return ((node == 0) & (self._level.shrink is None)) | (may_split & (self._scorer.most_gain(total) > 0))
+        return ((node == 0) & (self._level.shrink is None)) | (
+            may_split & (self._scorer.most_gain(total) > 0)
+        )
 
     def _over_rows(self, node: Array, add: Callable[[Array, Any], Any], value: Any) -> Any:
         start, stop = at(self._growth.extent, node, 0), at(self._growth.extent, node, 1)
@@ -78,7 +101,11 @@ class _Planner:
 
     def _add_up(self, node: Array, term: Callable[[Array], Array]) -> Array:
         """The sum over a node's rows of `[outputs]` floats."""
-        start, stop, zero = at(self._growth.extent, node, 0), at(self._growth.extent, node, 1), jnp.zeros(self._y.shape[1], float)
+        start, stop, zero = (
+            at(self._growth.extent, node, 0),
+            at(self._growth.extent, node, 1),
+            jnp.zeros(self._y.shape[1], float),
+        )
 
         def add_run(run: Array, total: Array) -> Array:
             first = start + run * _SUMMED_ROWS
@@ -96,7 +123,9 @@ class _Planner:
     def _new_slot(self, node: Array, is_wanted: Any = True) -> Array:
         """A slot for a node whose children will gain by it, while any is left."""
         used, rows = self._counts[2], len(self._y)
-        is_large = self._size(node) >= max(self._bins * self._level.table.channels // 4, rows // (4 * max(self._slots, 1)))
+        is_large = self._size(node) >= max(
+            self._bins * self._level.table.channels // 4, rows // (4 * max(self._slots, 1))
+        )
         is_granted = is_wanted & is_large & (used < self._slots) & ~self._is_last
         self._counts[2] = used + index(is_granted)
         return jnp.where(is_granted, used, NONE)
@@ -104,8 +133,13 @@ class _Planner:
     def _inherited_tolerance(self, node: Array) -> Array:
         """The node's tolerance in its parent's scale, or 0 if it is not to be searched in that."""
         total, size = self._sums.total[node], self._size(node).astype(float)
-        least = jnp.maximum(_LEAST_SHARE * full_scale(), size * min(_LEAST_MEAN, full_scale() / 16 / len(self._y)))
-        weight, tolerance = self._scorer.weight(total).astype(float), self._scorer.tolerance(self._level.in_one_scale(total))
+        least = jnp.maximum(
+            _LEAST_SHARE * full_scale(), size * min(_LEAST_MEAN, full_scale() / 16 / len(self._y))
+        )
+        weight, tolerance = (
+            self._scorer.weight(total).astype(float),
+            self._scorer.tolerance(self._level.in_one_scale(total)),
+        )
         is_precise = weight >= least
         if self._classes is None:  # the residuals must be large as well, and not all to one side
             outputs, means = self._y.shape[1], self._scorer.means(total)
@@ -115,7 +149,9 @@ class _Planner:
                 return jnp.abs(amounts[outputs : 2 * outputs] - amounts[:outputs] * means)
 
             deviation = self._add_up(node, distance).sum()
-            is_precise &= (deviation >= least) & (4 * deviation >= jnp.abs(total[outputs : 2 * outputs]).sum().astype(float))
+            is_precise &= (deviation >= least) & (
+                4 * deviation >= jnp.abs(total[outputs : 2 * outputs]).sum().astype(float)
+            )
             tolerance *= (deviation / weight) ** 2
         return jnp.where(is_precise & self._may_split(node), tolerance, 0)
 
@@ -125,18 +161,28 @@ class _Planner:
         small = left + index(self._size(left + 1) < self._size(left))
         large = 2 * left + 1 - small
         # One loop serves both, so that the code is there once.
-        pair = loop(0, 2, lambda i, pair: (pair[1], self._inherited_tolerance(jnp.where(i == 0, small, large))), (0.0, 0.0))
+        pair = loop(
+            0,
+            2,
+            lambda i, pair: (pair[1], self._inherited_tolerance(jnp.where(i == 0, small, large))),
+            (0.0, 0.0),
+        )
 
         def plan_jobs() -> None:
             is_paired = (pair[0] > 0) & (self._size(small) >= few_rows(self._bins))
 
             def list_row(row: Array, end: Array) -> Array:
                 amounts = self._amounts[row]
-                return self._lister.append(end, row, at(self._level.table.group, row), jnp.where(is_paired, amounts, -amounts))
+                return self._lister.append(
+                    end, row, at(self._level.table.group, row), jnp.where(is_paired, amounts, -amounts)
+                )
 
             start = self._counts[1]
             self._counts[1] = stop = self._over_rows(small, list_row, start)
-            when(is_paired, lambda: self._add_job(Job(small, start, stop, NONE, self._new_slot(small), True), pair[0]))
+            when(
+                is_paired,
+                lambda: self._add_job(Job(small, start, stop, NONE, self._new_slot(small), True), pair[0]),
+            )
             target = jnp.where(self._is_last, NONE, slot)
             self._add_job(Job(large, jnp.where(is_paired, stop, start), stop, slot, target), pair[1])
 
@@ -159,7 +205,10 @@ class _Planner:
             weighted = weighted_amounts(residuals(row, own / weight), quantized, self._classes)
             self._amounts[row, Span(0, len(weighted))] = weighted
             amounts = self._amounts[row]
-            end, total = self._lister.append(state[0], row, group, amounts), state[1] + table.spread(group, amounts)
+            end, total = (
+                self._lister.append(state[0], row, group, amounts),
+                state[1] + table.spread(group, amounts),
+            )
             if self._classes is not None:
                 return end, total
             target = weighted[outputs:].astype(float) / jnp.maximum(quantized, 1)
@@ -196,12 +245,20 @@ class _Planner:
         span = jnp.maximum(high - low, 0).max()
 
         def offset(row: Array) -> Array:  # from the heaviest row, which keeps its precision far from zero
-            return jnp.where(at(self._weights, row) > 0, (at(self._y, row) - anchor) / jnp.where(span > 0, span, 1), 0)
+            return jnp.where(
+                at(self._weights, row) > 0, (at(self._y, row) - anchor) / jnp.where(span > 0, span, 1), 0
+            )
 
-        mean = self._add_up(node, lambda row: at(self._weights, row) / jnp.where(weights > 0, weights, 1) * offset(row))
-        deviation = self._add_up(node, lambda row: at(self._weights, row) / weight * jnp.abs(offset(row) - mean)).sum()
+        mean = self._add_up(
+            node, lambda row: at(self._weights, row) / jnp.where(weights > 0, weights, 1) * offset(row)
+        )
+        deviation = self._add_up(
+            node, lambda row: at(self._weights, row) / weight * jnp.abs(offset(row) - mean)
+        ).sum()
 
         def residuals(row: Array, share: Array) -> Array:
-            return jnp.round(share * (offset(row) - mean) / jnp.where(deviation > 0, deviation, 1) * full_scale())
+            return jnp.round(
+                share * (offset(row) - mean) / jnp.where(deviation > 0, deviation, 1) * full_scale()
+            )
 
         return residuals, deviation * span / self._growth.span, span > 0

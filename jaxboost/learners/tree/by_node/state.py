@@ -1,9 +1,8 @@
 """A tree that is being grown, as its kernels hand it to one another."""
 
-
 from jax import Array
 
-from jaxboost._core import PyTree
+from jaxboost._core import PyTree, static
 from jaxboost._search.by_node.level import Best, NodeLevel
 from jaxboost.learners.tree.nodes import Nodes
 
@@ -26,3 +25,4 @@ class Growth(PyTree):
     end: Array  # one past its last
     slots_used: Array
     depth: Array
+    is_stump: bool = static()
