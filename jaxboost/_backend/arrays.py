@@ -89,6 +89,11 @@ def scramble(words: Array) -> Array:
     return words
 
 
+def lowest_bit(words: Array) -> Array:
+    """The place of the lowest set bit of unsigned words."""
+    return lax.population_count(~words & (words - 1))
+
+
 def pack_bits(flags: Array) -> Array:
     """Pack the last axis into 32-bit words, with flag `i` at bit `i % 32` of word `i // 32`."""
     flags = jnp.pad(flags, [(0, 0)] * (flags.ndim - 1) + [(0, -flags.shape[-1] % 32)])

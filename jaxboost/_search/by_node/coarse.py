@@ -6,10 +6,10 @@ from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxboost._backend import jit, next_power_of_two
-from jaxboost._backend.loops import Buffer, at, first_where, index, kernel, loop, repeat
+from jaxboost._backend.loops import Buffer, at, first_where, index, kernel, loop, repeat, tight_loop
 from jaxboost._core import PyTree, static
 from jaxboost._search.exact.columns import SortedColumns
 from jaxboost._search.index import run_by_run
@@ -60,29 +60,34 @@ def _bin_columns(columns: SortedColumns, rows: int) -> tuple[Array, ...]:
         shape, dtype = (count, rows + _CACHE_LINE), np.min_scalar_type(bins - 1)
         codes, starts = Buffer(jnp.full(shape, bins - 1, dtype)), Buffer.zeros((count, bins))
         mixed = Buffer.zeros((count, bins), bool)
+        values = lax.population_count(columns.cuts).sum(0) + 1
         feature, source, used = (Buffer.zeros(count) for _ in range(3))
 
         def bin_column(i: Array, previous: Array) -> Array:
             column = first_where(previous, lambda column: ~at(columns.missing_first, column))
             present = index(at(columns.present, column))
 
+            has_few_values = at(values, column) < bins
+
             def mark(k: Array) -> Array:
                 return jnp.where(k >= bins - 2, present, index(at(marks, k) * present.astype(float)))
 
-            def is_cut(position: Array) -> Array:
-                return columns.can_cut(column, position) | (position + 1 >= present)
+            def run_end(position: Array) -> Array:
+                return columns.next_cut(column, position, present - 1) + 1
 
             def fill_bin(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
                 code, start, k = state
                 k = first_where(k, lambda k: mark(k) > start)
-                last = mark(k) - 1
-                end = first_where(last, is_cut) + 1
-                run = last - first_where(0, lambda back: (last - back == start) | is_cut(last - back - 1))
+                end = run_end(jnp.where(has_few_values, start, mark(k) - 1))
                 # A value that spans the next mark as well gets a bin of its own.
-                end = jnp.where((run > start) & (k < bins - 2) & (end >= mark(k + 1)), run, end)
-                loop(start, end, lambda p: codes.set((i, columns.row(column, p)), code))
-                starts[i, code + 1], mixed[i, code] = end, first_where(start, is_cut) + 1 < end
-                return code + 1, end, k + 1
+                is_common = (k < bins - 2) & (end >= mark(k + 1))
+                advance = lambda runs: (runs[1], run_end(runs[1]))  # noqa: E731
+                second = run_end(start)
+                last_run = repeat(lambda runs: is_common & (runs[1] < end), advance, (start, second))[0]
+                end = jnp.where(last_run > start, last_run, end)
+                tight_loop(start, end, lambda p: codes.set((i, columns.row(column, p)), code))
+                starts[i, code + 1], mixed[i, code] = end, second < end
+                return code + 1, end, k + index(~has_few_values)
 
             used[i] = repeat(lambda state: state[1] < present, fill_bin, (index(0),) * 3)[0]
             feature[i], source[i] = at(columns.feature, column), column

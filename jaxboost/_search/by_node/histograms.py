@@ -41,6 +41,10 @@ class RowTable(PyTree):
         own = group[..., None] == jnp.arange(self.groups, dtype=group.dtype).reshape(*[1] * group.ndim, -1)
         return jnp.concatenate([jnp.where(own, amounts[..., :1], 0), amounts[..., 1:]], axis=-1)
 
+    def row(self, i: Array) -> Array:
+        """`[channels]`: what row `i` adds."""
+        return self.spread(at(self.group, i), at(self.amounts, i))
+
     def add_to(self, sums: Buffer, places: Sequence[tuple[Any, ...]], i: Array) -> None:
         """Add row `i` to the channels at each of `places`."""
         amounts, group = at(self.amounts, i), at(self.group, i)

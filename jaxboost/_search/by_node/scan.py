@@ -55,6 +55,7 @@ class ColumnScanner:
         self._scaled = self._left if level.shrink is None else Buffer(self._left.array)
         self._gains = Buffer.zeros(steps, float)
         self._keys = Buffer.zeros(self._fine, float)  # by which bins are ranked, or their bounds
+        self._members = Buffer.zeros(steps - self._fine + 1)  # the positions of a node's rows in one bin
         self._places = Buffer.zeros((steps, 2))  # the bin and the row of each further step
 
     @property
@@ -198,23 +199,28 @@ class ColumnScanner:
         def write(end: Array, left: Array, row: Array) -> None:
             self._left[:, end + 1], self._places[end] = left, pack((code, row))
 
-        def add_row(position: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            end, left, low, is_pending = state
+        def list_member(position: Array, count: Array) -> Array:
+            self._members[count] = position
+            return count + index(at(level.node, columns.row(column, position)) == scan.node)
+
+        def add_member(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            end, left, low = state
+            position, following = self._members[i], self._members[i + 1]
             row = columns.row(column, position)
-            added = level.table.spread(at(level.table.group, row), at(level.table.amounts, row))
-            counts = (at(level.node, row) == scan.node) & (self._scorer.weight(added) > 0)
-            left, low = left + jnp.where(counts, added, 0), jnp.where(counts, row, low)
-            write(end, left, low)
-            is_pending, can_cut = is_pending | counts, columns.can_cut(column, position)
-            return end + index(is_pending & can_cut), left, low, is_pending & ~can_cut
+            added = level.table.row(row)
+            low = jnp.where(self._scorer.weight(added) > 0, row, low)
+            write(end, left + added, low)
+            can_cut = (low != NONE) & (columns.next_cut(column, position, following) < following)
+            return end + index(can_cut), left + added, jnp.where(can_cut, NONE, low)
 
         def append() -> Array:
             before, after = self._left[:, i], self._left[:, i + 1]
             is_occupied = self._scorer.weight(after) > self._scorer.weight(before)
             write(end, after, NONE)
-            start = at(bins.starts, scan.column, code)
-            stop = jnp.where(is_mixed & is_occupied, at(bins.starts, scan.column, code + 1), start)
-            return loop(start, stop, add_row, (end + index(is_occupied & ~is_mixed), before, NONE, False))[0]
+            start, stop = (at(bins.starts, scan.column, code + i) for i in range(2))
+            count = tight_loop(start, jnp.where(is_mixed & is_occupied, stop, start), list_member, index(0))
+            self._members[count] = stop
+            return loop(0, count, add_member, (end + index(is_occupied & ~is_mixed), before, NONE))[0]
 
         edge = self._gains[i]
         return when(jnp.where(is_mixed, _higher(self._keys[i], edge), edge) >= enough, append, end)

@@ -1,9 +1,10 @@
 """The kernel that builds each node's histograms, a few columns at a time, and has each column scanned."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxboost._backend import ceil_div, round_up
+from jaxboost._backend.arrays import lowest_bit
 from jaxboost._backend.loops import Buffer, at, index, kernel, loop, repeat, tight_loop, unpack, when
 from jaxboost._search.by_node.histograms import TILE, Coded
 from jaxboost._search.by_node.level import NONE, Best, Job, NodeLevel
@@ -134,7 +135,7 @@ class _Builder:
         def list_word(word: Array, count: Array) -> Array:
             def list_bit(state: tuple[Array, Array]) -> tuple[Array, Array]:
                 bits, count = state
-                self._scanner.orders[OCCUPIED, count] = word * 32 + lax.population_count(~bits & (bits - 1))
+                self._scanner.orders[OCCUPIED, count] = word * 32 + lowest_bit(bits)
                 return bits & (bits - 1), count + 1
 
             return repeat(lambda state: state[0] != 0, list_bit, (occupied[word], count))[1]

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend import Tuning, jit, round_up, tile_size
-from jaxboost._backend.arrays import fold_tiles, pack_bits, take
-from jaxboost._backend.loops import at, index
+from jaxboost._backend.arrays import fold_tiles, lowest_bit, pack_bits, take
+from jaxboost._backend.loops import at, index, repeat
 from jaxboost._core import PyTree, static
 from jaxboost._search.reader import ColumnReader, for_each_tile
 from jaxboost.sources import aligned_empty
@@ -70,9 +70,16 @@ class SortedColumns(PyTree):
         segment, slot = position // SEGMENT, position % SEGMENT
         return index(at(self.rows, segment, *((column, slot) if self.slots_last else (slot, column))))
 
-    def can_cut(self, column: Array, position: Array) -> Array:
-        """In a kernel, whether the value rises after one position of one column."""
-        return (at(self.cuts, position // SEGMENT, column) >> (position % SEGMENT)) & 1 == 1
+    def next_cut(self, column: Array, first: Array, stop: Array) -> Array:
+        """In a kernel, the first position from `first` on after which the value rises, or `stop` if later."""
+
+        def try_segment(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            position = state[0]
+            bits = at(self.cuts, position // SEGMENT, column) >> (position % SEGMENT)
+            return jnp.where(bits != 0, position + lowest_bit(bits), (position | (SEGMENT - 1)) + 1), bits != 0
+
+        found = repeat(lambda state: ~state[1] & (state[0] < stop), try_segment, (first, False))[0]
+        return jnp.minimum(found, stop)
 
     def read(self, columns: Array) -> tuple[Array, Array]:
         """The row numbers of `[k]` columns and whether a cut may follow each, both `[positions, k]`."""

@@ -13,7 +13,7 @@ from jaxboost._backend.sums import group_max, group_sum
 from jaxboost._core import PyTree, Task
 from jaxboost._search.features import Features
 from jaxboost._search.index import FEW_NODES, FeatureDraw, Level, choose, full_scale
-from jaxboost.learners.tree.leaves import fill_leaves, ratio
+from jaxboost.learners.tree.leaves import by_membership, fill_leaves, ratio
 from jaxboost.learners.tree.nodes import Nodes
 from jaxboost.learners.tree.statistics import Limits, quantize, row_statistics
 
@@ -45,7 +45,8 @@ def grow_by_level(data: Features, task: Task, limits: Limits, key: Array) -> tup
         unfinished = lambda growth: (growth.first < growth.end) & (growth.depth < limits.depth)  # noqa: E731
         growth = lax.while_loop(unfinished, functools.partial(split, widest), growth)
     nodes = jax.tree.map(lambda field: field[:capacity], growth.nodes)
-    return fill_leaves(nodes, growth.node, task.unsampled(), data.tuning), growth.node
+    add = by_membership(nodes, growth.node, data.tuning)
+    return fill_leaves(nodes, growth.node, task.unsampled(), add), growth.node
 
 
 def _split_level(

@@ -1,6 +1,6 @@
 """The values of a tree's leaves, which have a gradient in the weights and the targets. The splits have none."""
 
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +12,33 @@ from jaxboost._core import Task
 from jaxboost.learners.tree.nodes import Nodes
 
 
-def fill_leaves(nodes: Nodes, leaf: Array, task: Task, tuning: Tuning) -> Nodes:
-    """Give each leaf its weights and value, in floating point and with gradients."""
-    size, rows, classes = len(nodes.child), len(leaf), task.num_classes
+class LeafAdder(Protocol):
+    def __call__(self, values: Array, labels: Array | None = None, classes: int = 1) -> Array:
+        """`[nodes, classes - 1 + k]` sums of `[rows, k]` values, whose first is kept apart for each label."""
 
-    def sums(values: Array, within: Any = 0, groups: int = 1) -> Array:
-        """`[size, groups, k]` sums of `[rows, k]` values. A root that is a leaf borrows its left child's."""
-        found = group_sum(values, jnp.maximum(leaf - 1, 0) * groups + within, (size - 1) * groups, tuning)
-        found, is_split = found.reshape(size - 1, groups, -1), nodes.child[0] > 0
+
+def by_membership(nodes: Nodes, leaf: Array, tuning: Tuning) -> LeafAdder:
+    """Add up the rows by their leaves' numbers. A root that is a leaf borrows its left child's."""
+    size, below_root, is_split = len(nodes.child), jnp.maximum(leaf - 1, 0), nodes.child[0] > 0
+
+    def add(values: Array, labels: Array | None = None, classes: int = 1) -> Array:
+        if labels is None:
+            found = group_sum(values, below_root, size - 1, tuning)
+        else:
+            by_class = group_sum(values[:, :1], below_root * classes + labels, (size - 1) * classes, tuning)
+            found = jnp.hstack([by_class.reshape(size - 1, classes), group_sum(values[:, 1:], below_root, size - 1, tuning)])
         return jnp.concatenate([jnp.where(is_split, 0, found[:1]), jnp.where(is_split, found, 0)])
+
+    return add
+
+
+def fill_leaves(nodes: Nodes, leaf: Array, task: Task, add: LeafAdder) -> Nodes:
+    """Give each leaf its weights and value. Other nodes get what `add` finds for them, on top of their own."""
+    size, rows, classes = len(nodes.child), len(leaf), task.num_classes
 
     def by_leaf(values: Array) -> tuple[Array, Array]:
         """The sums of `values`, and in the same pass those of the sample weights."""
-        found = sums(jnp.column_stack([values.reshape(rows, -1), task.sample_weights]))[:, 0]
+        found = add(jnp.column_stack([values.reshape(rows, -1), task.sample_weights]))
         return found[:, :-1].reshape(size, *values.shape[1:]), found[:, -1]
 
     if classes is None:
@@ -35,18 +49,18 @@ def fill_leaves(nodes: Nodes, leaf: Array, task: Task, tuning: Tuning) -> Nodes:
         value = estimate + by_leaf(shares * (task.y - estimate[leaf]))[0]
     else:
         if task.y.ndim == 1:
-            by_class = sums(task.weights[:, None], task.y, classes)[..., 0]
-            cover = sums(task.sample_weights[:, None])[:, 0, 0]
+            found = add(jnp.column_stack([task.weights, task.sample_weights]), task.y, classes)
+            by_class, cover = found[:, :-1], found[:, -1]
         else:
             by_class, cover = by_leaf(task.weights[..., None] * jax.nn.one_hot(task.y, classes))
         weight = by_class.sum(-1)
         value = ratio(by_class, weight[..., None])
-    is_leaf = nodes.child == 0
+    at_leaves = lambda x: jnp.where((nodes.child == 0).reshape(-1, *[1] * (x.ndim - 1)), x, 0)  # noqa: E731
     return nodes.replace(
-        weight=jnp.where(is_leaf, weight.reshape(size, -1).sum(1), nodes.weight),
-        cover=jnp.where(is_leaf, cover, nodes.cover),
-        value=value,
-        output_weight=weight if task.y.ndim == 2 else None,
+        weight=nodes.weight + weight.reshape(size, -1).sum(1),
+        cover=nodes.cover + cover,
+        value=at_leaves(value),
+        output_weight=at_leaves(weight) if task.y.ndim == 2 else None,
     )
 
 

@@ -1,14 +1,13 @@
 """The loop over levels: plan the histograms, search them, and split the nodes."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.arrays import take
-from jaxboost._backend.loops import Buffer, at, index, kernel, loop, pack
+from jaxboost._backend.loops import index, pack
 from jaxboost._core import Task
 from jaxboost._search.by_node.coarse import CoarseBins
 from jaxboost._search.by_node.histograms import blank_list
@@ -16,11 +15,12 @@ from jaxboost._search.by_node.level import NONE, Best, Choice, Job, NodeLevel, N
 from jaxboost._search.by_node.search import search
 from jaxboost._search.features import Features
 from jaxboost._search.index import FeatureDraw, read_cells, run_by_run
+from jaxboost.learners.tree.by_node.grouping import Grouping
 from jaxboost.learners.tree.by_node.planning import plan
 from jaxboost.learners.tree.by_node.root import CarriedRoot, is_worth_compiling, row_table, shares_sums
 from jaxboost.learners.tree.by_node.splitting import split
 from jaxboost.learners.tree.by_node.state import Growth
-from jaxboost.learners.tree.leaves import fill_leaves
+from jaxboost.learners.tree.leaves import LeafAdder, by_membership, fill_leaves
 from jaxboost.learners.tree.nodes import Nodes
 from jaxboost.learners.tree.statistics import Limits
 
@@ -38,32 +38,15 @@ def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:
 def grow_by_node(data: Features, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Array]:
     """A tree, and the leaf of each row. Nodes are numbered in the order that they are made."""
     fixed = lax.stop_gradient((data.with_coarse_bins(), task))
-    nodes, leaf = run_by_run(functools.partial(_grow, limits))(*fixed, jax.random.key_data(key))
-    nodes = fill_leaves(nodes, leaf, task.unsampled(), data.tuning)
-    inner: Any = (1.0, 1.0)
-    if limits.depth > 1:
-        inner = run_by_run(_add_up)(*lax.stop_gradient((nodes.child, nodes.weight, nodes.cover)))
-    weight, cover = (
-        jnp.where(nodes.child > 0, *pair) for pair in zip(inner, (nodes.weight, nodes.cover), strict=True)
-    )
-    return nodes.replace(weight=weight, cover=cover), leaf
+    nodes, grouping = run_by_run(functools.partial(_grow, limits))(*fixed, jax.random.key_data(key))
+    add: LeafAdder = grouping.add_up
+    if limits.depth == 1:  # its rows were not moved
+        at_root = jnp.zeros(len(nodes.child), float).at[0].set(nodes.child[0].astype(float))
+        nodes, add = nodes.replace(weight=at_root, cover=at_root), by_membership(nodes, grouping.leaf, data.tuning)
+    return fill_leaves(nodes, grouping.leaf, task.unsampled(), add), grouping.leaf
 
 
-@kernel
-def _add_up(children: Array, *leaves: Array) -> list[Array]:
-    """For each array of the leaves' values, the sum below each node."""
-    buffers, last = [Buffer(values) for values in leaves], len(children) - 1
-
-    def add(node: Array) -> None:
-        child = index(at(children, node))
-        for sums in buffers:
-            sums[node] = jnp.where(child > 0, sums[child] + sums[child + 1], sums[node])
-
-    loop(0, last + 1, lambda i: add(last - i))
-    return [sums.array for sums in buffers]
-
-
-def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nodes, Array]:
+def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nodes, Grouping]:
     root, coded = task.state if isinstance(task.state, CarriedRoot) else None, data.coded
     scaled = task.replace(weights=task.weights if root is None else root.weights.values, state=None)
     used, numbers = [bins.used for bins in coded], jnp.arange(limits.capacity(len(task.y)))
@@ -92,7 +75,8 @@ def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nod
     growth = grow_level(growth) if limits.depth == 1 else lax.while_loop(unfinished, grow_level, growth)
     nodes = growth.nodes
     categories = jnp.where(nodes.categorical[:, None], growth.best.categories, 0)
-    return nodes.replace(categories=categories), growth.level.node.astype(jnp.int32)
+    grouping = Grouping(growth.level.node.astype(jnp.int32), growth.order, growth.extent, nodes.child, growth.end)
+    return nodes.replace(categories=categories), grouping
 
 
 def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None, seeds: Array) -> Growth:

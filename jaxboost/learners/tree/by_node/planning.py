@@ -12,19 +12,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._backend import ceil_div
-from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, pack, tight_loop, when
+from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, pack, unpack, when
 from jaxboost._core import Task
 from jaxboost._search.by_node.histograms import RowLister
 from jaxboost._search.by_node.level import NONE, Job, NodeSums
 from jaxboost._search.by_node.search import few_rows
 from jaxboost._search.index import full_scale
+from jaxboost.learners.tree.by_node.grouping import add_up_rows
 from jaxboost.learners.tree.by_node.state import Growth
 from jaxboost.learners.tree.statistics import quantize, weighted_amounts
 
 _LEAST_SHARE = 2**-6  # of the full scale, for a node that keeps its parent's
 _LEAST_MEAN = 256  # quantized weight of such a node's rows, below which rounding up to 1 distorts them
-_SUMMED_ROWS = 1024  # a longer run of float additions would drift
 
 
 @kernel
@@ -101,18 +100,7 @@ class _Planner:
 
     def _add_up(self, node: Array, term: Callable[[Array], Array]) -> Array:
         """The sum over a node's rows of `[outputs]` floats."""
-        start, stop, zero = (
-            at(self._growth.extent, node, 0),
-            at(self._growth.extent, node, 1),
-            jnp.zeros(self._y.shape[1], float),
-        )
-
-        def add_run(run: Array, total: Array) -> Array:
-            first = start + run * _SUMMED_ROWS
-            add_row = lambda i, part: part + term(at(self._growth.order, i))  # noqa: E731
-            return total + tight_loop(first, jnp.minimum(first + _SUMMED_ROWS, stop), add_row, zero)
-
-        return loop(0, ceil_div(stop - start, _SUMMED_ROWS), add_run, zero)
+        return add_up_rows(self._growth.order, *unpack(self._growth.extent, node), term, jnp.zeros(self._y.shape[1], float))
 
     def _add_job(self, job: Job, tolerance: Array) -> None:
         node, count = job.node, self._counts[0]
