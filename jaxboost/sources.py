@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend import jit, round_up
+from jaxboost._backend.loops import at
 from jaxboost._core import PyTree, array_module, is_traced, static
 
 ALIGNMENT = 64
@@ -101,6 +102,10 @@ class Matrix(Table, pickled_as="Matrix"):
     def cells(self, features: Array) -> Array:
         return jnp.take_along_axis(self.values, features[:, None], axis=1, mode="clip")[:, 0].astype(float)
 
+    def cell(self, row: Array, feature: Array) -> Array:
+        """In a kernel, one value."""
+        return at(self.values, row, feature).astype(float)
+
     def dense(self) -> Array:
         return jnp.asarray(self.values, float)
 
@@ -154,6 +159,11 @@ class Borrowed(Table, pickled_as="Borrowed"):
         in_head = self.head.at[place].get(mode="clip")
         in_tail = self.tail.at[jnp.maximum(place - len(self.head), 0)].get(mode="clip")
         return jnp.where(place < len(self.head), in_head, in_tail).astype(float)
+
+    def cell(self, row: Array, feature: Array) -> Array:
+        """In a kernel, one value."""
+        place, skipped = row * self.width + feature, len(self.head)
+        return jnp.where(place < skipped, at(self.head, place), at(self.tail, place - skipped)).astype(float)
 
 
 class Sparse(Table, pickled_as="Sparse"):

@@ -18,9 +18,9 @@ from jax import Array, lax
 
 from jaxboost._backend import ceil_div
 from jaxboost._backend.arrays import look_up
-from jaxboost._backend.loops import Buffer, at, index, kernel, loop, tight_loop
+from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, tight_loop
 from jaxboost._core import PyTree, Task
-from jaxboost._search.by_node.histograms import TILE, Coded, RowLister, RowTable, blank_list
+from jaxboost._search.by_node.histograms import TILE, Coded, RowLister, RowTable, blank_lanes, blank_list
 from jaxboost._search.index import full_scale, run_by_run
 
 _SAMPLED_ROWS = 64
@@ -98,7 +98,7 @@ def _add_changes(
     histograms: tuple[Array, ...], changes: RowTable, afresh: Array, codes: list[Array]
 ) -> tuple[Array, ...]:
     lister, wholes = RowLister(blank_list(changes)), [Buffer(whole) for whole in histograms]
-    tiles = [Buffer.zeros((TILE, *whole.shape[1:]), whole.dtype) for whole in histograms]
+    tiles = [blank_lanes(TILE, whole) for whole in histograms]
 
     def list_row(row: Array, end: Array) -> Array:
         return lister.append(end, row, at(changes.group, row), at(changes.amounts, row))
@@ -107,14 +107,16 @@ def _add_changes(
     listed = lister.written
 
     def update(whole: Buffer, tile: Buffer, codes: Array) -> None:
+        bins = Span(0, whole.array.shape[1])
+
         def update_tile(i: Array) -> None:
-            tile[:] = 0
+            tile[:, bins] = 0
             listed.add_to(tile, range(TILE), codes, [i * TILE + lane for lane in range(TILE)], 0, count)
 
             def store(lane: Array) -> None:
-                whole[i * TILE + lane] = jnp.where(afresh, 0, at(whole.array, i * TILE + lane)) + tile[lane]
+                whole[i * TILE + lane] = jnp.where(afresh, 0, at(whole.array, i * TILE + lane)) + tile[lane, bins]
 
-            loop(0, jnp.minimum(len(codes) - i * TILE, TILE), store)
+            tight_loop(0, jnp.minimum(len(codes) - i * TILE, TILE), store)
 
         loop(0, ceil_div(len(codes), TILE), update_tile)
 

@@ -63,8 +63,11 @@ def _bin_columns(columns: SortedColumns, rows: int) -> tuple[Array, ...]:
         values = lax.population_count(columns.cuts).sum(0) + 1
         feature, source, used = (Buffer.zeros(count) for _ in range(3))
 
-        def bin_column(i: Array, previous: Array) -> Array:
-            column = first_where(previous, lambda column: ~at(columns.missing_first, column))
+        # Columns of few values come first. They need no refining, and set a gain for the others to beat.
+        order = jnp.argsort(2 * columns.missing_first + (values >= bins), stable=True)
+
+        def bin_column(i: Array) -> None:
+            column = index(at(order, i))
             present = index(at(columns.present, column))
 
             has_few_values = at(values, column) < bins
@@ -91,9 +94,8 @@ def _bin_columns(columns: SortedColumns, rows: int) -> tuple[Array, ...]:
 
             used[i] = repeat(lambda state: state[1] < present, fill_bin, (index(0),) * 3)[0]
             feature[i], source[i] = at(columns.feature, column), column
-            return column + 1
 
-        loop(0, count, bin_column, index(0))
+        loop(0, count, bin_column)
         return tuple(buffer.array for buffer in (codes, feature, source, starts, mixed, used))
 
     return run_by_run(bin_all)(columns, jnp.asarray(marks, float))

@@ -18,6 +18,12 @@ TILE = 8
 """Columns that share one pass over the rows. Their histograms stay in the first-level cache."""
 
 
+def blank_lanes(lanes: int, like: Array) -> Buffer:
+    """`[lanes, bins or more, channels]` sums. With a place for every byte, a code needs no check."""
+    bins, channels = like.shape[-2:]
+    return Buffer.zeros((lanes, max(bins, 256), channels), like.dtype)
+
+
 class RowTable(PyTree):
     """Row statistics as one table. With `groups`, the first amount goes to the channel of the row's group."""
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxboost._core import PyTree, static
 from jaxboost._search.by_node.histograms import RowList, RowTable
@@ -43,7 +43,8 @@ class Choice(NamedTuple):
     feature: Any
     column: Any  # in the feature's index
     code: Any  # the last bin that has rows on the left
-    beside: Any  # of quantile bins, the first on the right; of coarse ones, the last row on the left if known
+    following: Any  # the next bin that has any
+    row: Any  # the last row on the left, if the cut was found among a coarse bin's rows
     missing_left: Any
 
 
@@ -65,7 +66,7 @@ class NodeLevel(PyTree):
     sums: NodeSums
     node: Array  # [rows]: the node that each row has reached
     table: RowTable  # each row in the scale of its node
-    shrink: Array | None  # [channels]: factors that bring the classes to one scale, unless they have one
+    shrink: Array | None  # [channels]: fixed-point fractions that bring the classes to one scale
     draw: FeatureDraw | None
     tie_seed: Array
     scorer: SplitScorer = static()
@@ -75,4 +76,4 @@ class NodeLevel(PyTree):
         if self.shrink is None:
             return sums
         shrink = jnp.broadcast_to(self.shrink.reshape(-1, *[1] * (sums.ndim - 1)), sums.shape)
-        return jnp.where(shrink == 1, sums, jnp.ceil(sums.astype(float) * shrink).astype(sums.dtype))
+        return lax.mulhi(sums.astype(shrink.dtype), shrink).astype(sums.dtype) + jnp.minimum(sums, 1)

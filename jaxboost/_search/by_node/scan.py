@@ -52,11 +52,10 @@ class ColumnScanner:
         self._blank_best, self._fine = best, bins.size + 2 * _VECTOR  # where the further steps begin
         steps = self._fine + (0 if columns is None else len(level.node) + _VECTOR + 1)
         self._left = Buffer.zeros((level.table.channels, steps + 1), sums.array.dtype)  # step i is at i + 1
-        self._scaled = self._left if level.shrink is None else Buffer(self._left.array)
         self._gains = Buffer.zeros(steps, float)
         self._keys = Buffer.zeros(self._fine, float)  # by which bins are ranked, or their bounds
         self._members = Buffer.zeros(steps - self._fine + 1)  # the positions of a node's rows in one bin
-        self._places = Buffer.zeros((steps, 2))  # the bin and the row of each further step
+        self._places = Buffer.zeros((steps, 2))  # of each further step, the place of its bin in the order, and its row
 
     @property
     def best(self) -> Best:
@@ -103,15 +102,10 @@ class ColumnScanner:
 
         self._left[:, 0] = start
         tight_loop(0, scan.count, add_bin, start)
-        self._rescale(0, scan.count + 1)
 
-    def _rescale(self, first: int, count: Array) -> None:
-        def rescale(i: Array) -> None:
-            steps = Span(first + i * _VECTOR, _VECTOR)
-            self._scaled[:, steps] = self._level.in_one_scale(self._left[:, steps])
-
-        if self._scaled is not self._left:
-            tight_loop(0, ceil_div(count, _VECTOR), rescale)
+    def _sums_after(self, step: Array) -> Array:
+        """`[channels, vector]` sums, in one scale, on the left of the steps from `step` on."""
+        return self._level.in_one_scale(self._left[:, Span(step + 1, _VECTOR)])
 
     def _highest(self, score: Callable[[Array], Array], scores: Buffer, first: Any, count: Array) -> Array:
         """Write `score` of `count` steps, a vector of them at a time. Gives the highest."""
@@ -128,7 +122,7 @@ class ColumnScanner:
         """Write the gains of `count` steps. Gives the highest."""
 
         def gain(step: Array) -> Array:
-            return self._scorer.gain(self._scaled[:, Span(step + 1, _VECTOR)], scan.total[:, None])
+            return self._scorer.gain(self._sums_after(step), scan.total[:, None])
 
         return self._highest(gain, self._gains, first, count)
 
@@ -139,7 +133,7 @@ class ColumnScanner:
             enough = top - at(self._level.sums.tolerance, scan.node)
             step = first_where(first, lambda step: self._gains[step] >= enough)
             left = self._left[:, step + 1]
-            weight = self._scorer.weight(self._scaled[:, step + 1])
+            weight = self._scorer.weight(self._level.in_one_scale(left))
             place = choose(step, weight >= self._scorer.weight(scan.total) - weight)
             self._best["choice"][scan.node] = pack(
                 Choice(at(self._bins.feature, scan.column), scan.column, *place)
@@ -149,28 +143,24 @@ class ColumnScanner:
         when((top > -jnp.inf) & (top >= self._needed(scan.node, scan.column)), keep)
 
     def _scan_values(self, scan: _Scan, missing: Array, any_missing: Any, missing_first: Any) -> None:
-        def between_bins(step: Array, heavier_left: Array) -> tuple[Array, ...]:
-            def is_next(i: Array) -> Array:
-                return (i >= scan.count) | (
-                    self._scorer.weight(self.sums[scan.lane, self.orders[scan.order, i]]) > 0
-                )
+        def choose(step: Array, heavier_left: Array) -> tuple[Array, ...]:
+            def is_occupied(i: Array) -> Array:
+                return (i >= scan.count) | (self._scorer.weight(self.sums[scan.lane, self.orders[scan.order, i]]) > 0)
 
-            following = first_where(step + 1, is_next)
-            high = jnp.where(following < scan.count, self.orders[scan.order, following], self._bins.size - 1)
-            return self.orders[scan.order, step], high, jnp.where(any_missing, missing_first, heavier_left)
-
-        def between_rows(step: Array, heavier_left: Array) -> tuple[Array, ...]:
-            return *self._places[step], jnp.where(any_missing, missing_first, heavier_left)
+            place, row = (step, NONE) if self._columns is None else self._places[step]
+            following = first_where(place + 1, is_occupied)
+            following = jnp.where(following < scan.count, self.orders[scan.order, following], self._bins.size - 1)
+            return self.orders[scan.order, place], following, row, jnp.where(any_missing, missing_first, heavier_left)
 
         self._add_up(scan, jnp.where(missing_first, missing, 0))
         if self._columns is None:
-            self._settle(scan, 0, self._score(scan, 0, scan.count), between_bins)
+            self._settle(scan, 0, self._score(scan, 0, scan.count), choose)
             return
         sums, needed = self._level.sums, self._needed(scan.node, scan.column)
         bound = self._scorer.bounder(at(sums.extremes, scan.node)[..., None], scan.total[:, None])
 
         def bound_bins(step: Array) -> Array:
-            return bound(*(self._scaled[:, Span(step + i, _VECTOR)][:, None] for i in range(2)))[0]
+            return bound(*(self._sums_after(i)[:, None] for i in (step - 1, step)))[0]
 
         def refine() -> None:
             reached = jnp.maximum(needed, self._score(scan, 0, scan.count))
@@ -178,8 +168,7 @@ class ColumnScanner:
             end = loop(
                 0, scan.count, lambda i, end: self._refine_bin(scan, i, enough, end), index(self._fine)
             )
-            self._rescale(self._fine + 1, end - self._fine)
-            self._settle(scan, self._fine, self._score(scan, self._fine, end - self._fine), between_rows)
+            self._settle(scan, self._fine, self._score(scan, self._fine, end - self._fine), choose)
 
         # Rounding can leave a bound just below a gain.
         when(
@@ -197,7 +186,7 @@ class ColumnScanner:
         is_mixed = at(bins.mixed, scan.column, code)
 
         def write(end: Array, left: Array, row: Array) -> None:
-            self._left[:, end + 1], self._places[end] = left, pack((code, row))
+            self._left[:, end + 1], self._places[end] = left, pack((i, row))
 
         def list_member(position: Array, count: Array) -> Array:
             self._members[count] = position
@@ -217,7 +206,7 @@ class ColumnScanner:
             before, after = self._left[:, i], self._left[:, i + 1]
             is_occupied = self._scorer.weight(after) > self._scorer.weight(before)
             write(end, after, NONE)
-            start, stop = (at(bins.starts, scan.column, code + i) for i in range(2))
+            start, stop = (at(bins.starts, scan.column, code + k) for k in range(2))
             count = tight_loop(start, jnp.where(is_mixed & is_occupied, stop, start), list_member, index(0))
             self._members[count] = stop
             return loop(0, count, add_member, (end + index(is_occupied & ~is_mixed), before, NONE))[0]
@@ -253,7 +242,7 @@ class ColumnScanner:
                 words[scan.node, code >> 5] = at(words.array, scan.node, code >> 5) ^ (1 << (code & 31))
 
             loop(jnp.where(missing_left, step + 1, 0), jnp.where(missing_left, count, step + 1), flip)
-            return 0, 0, missing_left
+            return 0, 0, 0, missing_left
 
         def try_order(k: Array) -> None:
             def mean(i: Array) -> Array:

@@ -5,8 +5,8 @@ from jax import Array
 
 from jaxboost._backend import ceil_div, round_up
 from jaxboost._backend.arrays import lowest_bit
-from jaxboost._backend.loops import Buffer, at, index, kernel, loop, repeat, tight_loop, unpack, when
-from jaxboost._search.by_node.histograms import TILE, Coded
+from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, repeat, tight_loop, unpack, when
+from jaxboost._search.by_node.histograms import TILE, Coded, blank_lanes
 from jaxboost._search.by_node.level import NONE, Best, Job, NodeLevel
 from jaxboost._search.by_node.scan import ALL_BINS, OCCUPIED, ColumnScanner
 from jaxboost._search.exact.columns import SortedColumns
@@ -32,7 +32,7 @@ def search(
         columns: the sorted columns behind coarse bins.
         pool: `[slots, columns, bins, channels]` histograms that are kept for subtraction.
     """
-    scanner = ColumnScanner(level, bins, columns, best, Buffer.zeros((TILE + 1, *pool.shape[2:]), pool.dtype))
+    scanner = ColumnScanner(level, bins, columns, best, blank_lanes(TILE + 1, pool))
     builder = _Builder(level, bins, used, Buffer(pool), scanner)
     width, draw = len(bins.feature), level.draw
     # All nodes take their turn at a block of columns while its codes are in the cache.
@@ -84,22 +84,29 @@ class _Builder:
 
     def _run_tile(self, job: Job, lanes: Array, subtracts: Array, is_sparse: Array) -> None:
         sums, pool, has_pool = self._sums, self.pool, len(self.pool.array) > 0
+        bins = Span(0, self._bins.size)
 
         def start(lane: Array) -> None:
-            sums[lane] = jnp.where(subtracts, -at(sums.array, lane), 0)
-            if has_pool:
-                when(job.source != NONE, lambda: sums.add(lane, pool[job.source, self._tile[lane]]))
+            sums[lane, bins] = jnp.where(subtracts, -at(sums.array, lane, bins), 0)
+
+        def load(lane: Array) -> None:
+            sums.add((lane, bins), pool[job.source, self._tile[lane]])
+
+        def keep(lane: Array) -> None:
+            pool[job.target, self._tile[lane]] = sums[lane, bins]
 
         def build() -> None:
-            loop(0, lanes, start)
+            tight_loop(0, lanes, start)
+            if has_pool:
+                tight_loop(0, jnp.where(job.source != NONE, lanes, 0), load)
             if self._level.listed is not None:
                 columns = [self._tile[lane] for lane in range(TILE)]
                 self._level.listed.add_to(sums, range(TILE), self._bins.codes, columns, job.start, job.stop)
+                if has_pool:
+                    tight_loop(0, jnp.where(job.target != NONE, lanes, 0), keep)
 
         def finish(lane: Array) -> None:
             column = self._tile[lane]
-            if has_pool and self._level.listed is not None:
-                when(job.target != NONE, lambda: pool.set((job.target, column), sums[lane]))
             when(self._scanner.may_win(job.node, column), lambda: self._scan(job, lane, column, is_sparse))
 
         when(~is_sparse, build)

@@ -76,7 +76,9 @@ class SortedColumns(PyTree):
         def try_segment(state: tuple[Array, Array]) -> tuple[Array, Array]:
             position = state[0]
             bits = at(self.cuts, position // SEGMENT, column) >> (position % SEGMENT)
-            return jnp.where(bits != 0, position + lowest_bit(bits), (position | (SEGMENT - 1)) + 1), bits != 0
+            return jnp.where(
+                bits != 0, position + lowest_bit(bits), (position | (SEGMENT - 1)) + 1
+            ), bits != 0
 
         found = repeat(lambda state: ~state[1] & (state[0] < stop), try_segment, (first, False))[0]
         return jnp.minimum(found, stop)

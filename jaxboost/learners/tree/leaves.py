@@ -26,7 +26,9 @@ def by_membership(nodes: Nodes, leaf: Array, tuning: Tuning) -> LeafAdder:
             found = group_sum(values, below_root, size - 1, tuning)
         else:
             by_class = group_sum(values[:, :1], below_root * classes + labels, (size - 1) * classes, tuning)
-            found = jnp.hstack([by_class.reshape(size - 1, classes), group_sum(values[:, 1:], below_root, size - 1, tuning)])
+            found = jnp.hstack(
+                [by_class.reshape(size - 1, classes), group_sum(values[:, 1:], below_root, size - 1, tuning)]
+            )
         return jnp.concatenate([jnp.where(is_split, 0, found[:1]), jnp.where(is_split, found, 0)])
 
     return add

@@ -17,12 +17,16 @@ from jaxboost._search.index import run_by_run
 _RUN = 256  # a longer run of float additions would drift
 
 
-def add_up_rows(order: Array, start: Array, stop: Array, term: Callable[[Array], Array], zero: Array) -> Array:
+def add_up_rows(
+    order: Array, start: Array, stop: Array, term: Callable[[Array], Array], zero: Array
+) -> Array:
     """In a kernel, the sum of a float `term(row)` over the rows from `start` to `stop` in `order`."""
 
     def add_run(run: Array, total: Array) -> Array:
         first = start + run * _RUN
-        return total + tight_loop(first, jnp.minimum(first + _RUN, stop), lambda i, part: part + term(at(order, i)), zero)
+        return total + tight_loop(
+            first, jnp.minimum(first + _RUN, stop), lambda i, part: part + term(at(order, i)), zero
+        )
 
     return loop(0, ceil_div(stop - start, _RUN), add_run, zero)
 

@@ -23,6 +23,7 @@ from jaxboost.learners.tree.by_node.state import Growth
 from jaxboost.learners.tree.leaves import LeafAdder, by_membership, fill_leaves
 from jaxboost.learners.tree.nodes import Nodes
 from jaxboost.learners.tree.statistics import Limits
+from jaxboost.sources import Borrowed, Matrix
 
 
 def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:
@@ -42,7 +43,10 @@ def grow_by_node(data: Features, task: Task, limits: Limits, key: Array) -> tupl
     add: LeafAdder = grouping.add_up
     if limits.depth == 1:  # its rows were not moved
         at_root = jnp.zeros(len(nodes.child), float).at[0].set(nodes.child[0].astype(float))
-        nodes, add = nodes.replace(weight=at_root, cover=at_root), by_membership(nodes, grouping.leaf, data.tuning)
+        nodes, add = (
+            nodes.replace(weight=at_root, cover=at_root),
+            by_membership(nodes, grouping.leaf, data.tuning),
+        )
     return fill_leaves(nodes, grouping.leaf, task.unsampled(), add), grouping.leaf
 
 
@@ -62,12 +66,10 @@ def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nod
         for i, bins in enumerate(coded):
             columns = data.numeric if isinstance(bins, CoarseBins) else None
             pools[i], best = search(growth.level.replace(draw=draw), bins, used[i], columns, pools[i], best)
-        if isinstance(coded[0], CoarseBins):
+        if isinstance(coded[0], CoarseBins) and (limits.depth == 1 or not isinstance(data.source, Matrix | Borrowed)):
             features = best.choice[:, 0].astype(jnp.int32)
-            values = read_cells(
-                features[:1] if limits.depth == 1 else take(features, growth.level.node), data.source
-            )
-        growth = split(growth.replace(best=best, pools=tuple(pools)), coded, data.is_categorical, values)
+            values = read_cells(features[:1] if limits.depth == 1 else take(features, growth.level.node), data.source)
+        growth = split(growth.replace(best=best, pools=tuple(pools)), data, values)
         return growth.replace(level=growth.level.replace(count=index(0)))
 
     growth = _start(data, scaled, limits, root, seeds)
@@ -75,7 +77,9 @@ def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nod
     growth = grow_level(growth) if limits.depth == 1 else lax.while_loop(unfinished, grow_level, growth)
     nodes = growth.nodes
     categories = jnp.where(nodes.categorical[:, None], growth.best.categories, 0)
-    grouping = Grouping(growth.level.node.astype(jnp.int32), growth.order, growth.extent, nodes.child, growth.end)
+    grouping = Grouping(
+        growth.level.node.astype(jnp.int32), growth.order, growth.extent, nodes.child, growth.end
+    )
     return nodes.replace(categories=categories), grouping
 
 
@@ -129,6 +133,8 @@ def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None,
 def _with_root(growth: Growth, root: CarriedRoot) -> Growth:
     level, scale, histograms = growth.level, root.weights.scale.ravel(), root.sums.histograms
     shrink = jnp.pad(scale.min() / scale, (0, len(level.scorer.least)), constant_values=1)
+    unsigned = jnp.iinfo(jnp.result_type(jnp.uint))
+    shrink = jnp.where(shrink < 1, (shrink * 2.0**unsigned.bits).astype(unsigned.dtype), ~jnp.zeros((), unsigned.dtype))
     level, total = (
         level.replace(table=root.sums.table, shrink=shrink),
         histograms[0][0].sum(0, dtype=histograms[0].dtype),

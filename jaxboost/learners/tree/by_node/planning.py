@@ -100,7 +100,9 @@ class _Planner:
 
     def _add_up(self, node: Array, term: Callable[[Array], Array]) -> Array:
         """The sum over a node's rows of `[outputs]` floats."""
-        return add_up_rows(self._growth.order, *unpack(self._growth.extent, node), term, jnp.zeros(self._y.shape[1], float))
+        return add_up_rows(
+            self._growth.order, *unpack(self._growth.extent, node), term, jnp.zeros(self._y.shape[1], float)
+        )
 
     def _add_job(self, job: Job, tolerance: Array) -> None:
         node, count = job.node, self._counts[0]

@@ -1,10 +1,10 @@
 """The kernel that writes a level's splits into the tree, and partitions each node's rows between its children."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxboost._backend.arrays import take
 from jaxboost._backend.loops import (
@@ -15,16 +15,20 @@ from jaxboost._backend.loops import (
     kernel,
     loop,
     pack,
-    tight_loop,
+    repeat,
     unpack,
     when,
 )
+from jaxboost._search.by_node.coarse import CoarseBins
 from jaxboost._search.by_node.histograms import Coded
 from jaxboost._search.by_node.level import NONE, Choice
+from jaxboost._search.exact.columns import SortedColumns
+from jaxboost._search.features import Features
 from jaxboost._search.histogram.bins import Bins
 from jaxboost._search.histogram.index import threshold_between
 from jaxboost._search.index import midpoint
 from jaxboost.learners.tree.by_node.state import Growth
+from jaxboost.sources import Borrowed, Matrix
 
 _FIELDS = "child", "feature", "categorical", "missing_left", "gain"
 
@@ -32,13 +36,14 @@ GoesLeft = Callable[[Any], Array]
 
 
 @kernel
-def split(growth: Growth, coded: list[Coded], is_categorical: Array | None, values: Array | None) -> Growth:
+def split(growth: Growth, data: Features, values: Array | None) -> Growth:
     """Split the nodes from `first` to `end` at their best cuts.
 
     Args:
-        values: with coarse bins, `[rows]` values of the feature on which each row's node is cut.
+        values: `[rows]` values of the feature on which each row's node is cut. Only coarse bins need them,
+            and a stored matrix can do without.
     """
-    splitter = _Splitter(growth, coded, is_categorical, values)
+    splitter = _Splitter(growth, data, values)
 
     def visit(node: Array, end: Array) -> Array:
         return when(at(growth.best.gain, node) > -jnp.inf, lambda: splitter.split(node, end), end)
@@ -51,8 +56,9 @@ def split(growth: Growth, coded: list[Coded], is_categorical: Array | None, valu
 
 
 class _Splitter:
-    def __init__(self, growth: Growth, coded: list[Coded], is_categorical: Array | None, values: Any) -> None:
-        self._growth, self._coded, self._is_categorical, self._values = growth, coded, is_categorical, values
+    def __init__(self, growth: Growth, data: Features, values: Array | None) -> None:
+        self._growth, self._data, self._values = growth, data, values
+        self._coded, self._is_categorical = data.coded, data.is_categorical
         sums = growth.level.sums
         self._nodes = {name: Buffer(getattr(growth.nodes, name)) for name in (*_FIELDS, "threshold")}
         self._order, self._extent, self._node, self._unit = map(
@@ -120,36 +126,65 @@ class _Splitter:
             words = at(self._growth.best.categories, node)
             return lambda row: (take(words, code(row) >> 5) >> (code(row) & 31)) & 1 == 1
         if isinstance(bins, Bins):
-            threshold = threshold_between(bins, choice.column[None], choice.code[None], choice.beside[None])[
+            threshold = threshold_between(bins, choice.column[None], choice.code[None], choice.following[None])[
                 0
             ]
             self._nodes["threshold"][node] = threshold
             end = (at(bins.highest, choice.column) <= threshold).sum(dtype=jnp.uint32)
             also = jnp.where(missing_left & bins.has_missing, index(bins.size - 1), NONE)
             return lambda row: (code(row) < end) | (code(row) == also)
-        start, stop, values, table = (
-            self._extent[node, 0],
-            self._extent[node, 1],
-            self._values,
-            self._growth.level.table,
-        )
+        threshold = self._nodes["threshold"][node] = self._threshold(bins, node, choice)
 
-        def lower(i: Array, high: Array) -> Array:
-            row = at(self._growth.order, i)
-            value = at(values, row)
-            return jnp.where((value > low) & (value < high) & at(table.amounts, row).any(), value, high)
+        def by_value(row: Any) -> Array:
+            value = self._value(row, choice)
+            return (value <= threshold) | (missing_left & jnp.isnan(value))
 
-        # With no row named, the bin has only one value.
-        member = first_where(
-            start,
-            lambda i: (
-                (choice.beside != NONE) | (i >= stop) | (code(at(self._growth.order, i)) == choice.code)
-            ),
-        )
-        low = at(values, jnp.where(choice.beside == NONE, at(self._growth.order, member), choice.beside))
-        high = tight_loop(start, stop, lower, jnp.array(jnp.inf, float))
-        self._nodes["threshold"][node] = threshold = midpoint(low, jnp.where(high == jnp.inf, jnp.nan, high))
-        return lambda row: (at(values, row) <= threshold) | (missing_left & jnp.isnan(at(values, row)))
+        # Only the bins beside the cut need values, and not even those if they hold a single one.
+        end = choice.code + index(~at(bins.mixed, choice.column, choice.code))
+        unsure = choice.following + index(at(bins.mixed, choice.column, choice.following)) - end
+        also = jnp.where(missing_left, index(bins.size - 1), NONE)
+
+        def by_code(row: Array) -> Array:
+            return when(code(row) - end < unsure, lambda: by_value(row), (code(row) < end) | (code(row) == also))
+
+        return by_value if self._growth.is_stump else by_code
+
+    def _value(self, row: Any, choice: Choice) -> Array:
+        if self._values is not None:
+            return at(self._values, row)
+        return cast(Matrix | Borrowed, self._data.source).cell(row, choice.feature)
+
+    def _threshold(self, bins: CoarseBins, node: Array, choice: Choice) -> Array:
+        """The midpoint between the node's values on either side of the cut."""
+        columns, order, table = cast(SortedColumns, self._data.numeric), self._growth.order, self._growth.level.table
+        column, start, stop = at(bins.column, choice.column), self._extent[node, 0], self._extent[node, 1]
+
+        def only_value(code: Array) -> Array:
+            is_member = lambda i: (i >= stop) | (at(bins.codes, choice.column, at(order, i)) == code)  # noqa: E731
+            return self._value(at(order, first_where(start, is_member)), choice)
+
+        def next_value(code: Array) -> Array:
+            """The node's least value above `low` in a bin of several, or NaN."""
+            first, end = (at(bins.starts, choice.column, code + i) for i in range(2))
+
+            def try_row(state: tuple[Array, Array]) -> tuple[Array, Array]:
+                row = columns.row(column, state[0])
+                counts = (self._node[row] == node) & at(table.amounts, row).any()
+                value = when(counts, lambda: self._value(row, choice), low)
+                return state[0] + 1, jnp.where(value > low, value, jnp.nan)
+
+            return repeat(lambda state: (state[0] < end) & jnp.isnan(state[1]), try_row, (first, low * jnp.nan))[1]
+
+        is_mixed = lambda code: at(bins.mixed, choice.column, code)  # noqa: E731
+        low = when(choice.row == NONE, lambda: only_value(choice.code), self._value(choice.row, choice))
+
+        def try_bin(i: Array, high: Array) -> Array:
+            code = jnp.where(i == 0, choice.code, choice.following)
+            return when(jnp.isnan(high) & is_mixed(code), lambda: next_value(code), high)
+
+        high = loop(0, 2, try_bin, low * jnp.nan)
+        is_single = jnp.isnan(high) & (choice.following < bins.size - 1)
+        return midpoint(low, when(is_single, lambda: only_value(choice.following), high))
 
     def _partition(self, node: Array, child: Array, goes_left: GoesLeft) -> None:
         """The left child's rows fill the node's extent from its start, and the right child's from its stop."""
@@ -157,10 +192,10 @@ class _Splitter:
 
         def move(i: Array, middle: Array) -> Array:
             row = at(self._growth.order, i)
-            is_left = lax.optimization_barrier(goes_left(row))
+            is_left = goes_left(row)
             self._order[jnp.where(is_left, middle, stop - 1 - (i - middle))] = row
             self._node[row] = child + index(~is_left)
             return middle + index(is_left)
 
-        middle = tight_loop(start, stop, move, start)
+        middle = loop(start, stop, move, start)
         self._extent[child], self._extent[child + 1] = pack((start, middle)), pack((middle, stop))
