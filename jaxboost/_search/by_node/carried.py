@@ -114,7 +114,9 @@ def _add_changes(
             listed.add_to(tile, range(TILE), codes, [i * TILE + lane for lane in range(TILE)], 0, count)
 
             def store(lane: Array) -> None:
-                whole[i * TILE + lane] = jnp.where(afresh, 0, at(whole.array, i * TILE + lane)) + tile[lane, bins]
+                whole[i * TILE + lane] = (
+                    jnp.where(afresh, 0, at(whole.array, i * TILE + lane)) + tile[lane, bins]
+                )
 
             tight_loop(0, jnp.minimum(len(codes) - i * TILE, TILE), store)
 

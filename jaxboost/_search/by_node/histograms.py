@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
+from jaxboost._backend import next_power_of_two
 from jaxboost._backend.loops import Buffer, Span, at, tight_loop
 from jaxboost._core import PyTree, static
 from jaxboost._search.by_node.coarse import CoarseBins
@@ -21,7 +22,7 @@ TILE = 8
 def blank_lanes(lanes: int, like: Array) -> Buffer:
     """`[lanes, bins or more, channels]` sums. With a place for every byte, a code needs no check."""
     bins, channels = like.shape[-2:]
-    return Buffer.zeros((lanes, max(bins, 256), channels), like.dtype)
+    return Buffer.zeros((lanes, max(next_power_of_two(bins), 256), channels), like.dtype)
 
 
 class RowTable(PyTree):

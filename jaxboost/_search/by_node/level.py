@@ -64,7 +64,8 @@ class NodeLevel(PyTree):
     count: Array
     listed: RowList | None  # None if the only job is a root whose sums are in the pool
     sums: NodeSums
-    node: Array  # [rows]: the node that each row has reached
+    label: Array  # [rows]: the label of the node that each row has reached
+    node_label: Array  # [nodes]
     table: RowTable  # each row in the scale of its node
     shrink: Array | None  # [channels]: fixed-point fractions that bring the classes to one scale
     draw: FeatureDraw | None

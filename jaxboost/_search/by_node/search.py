@@ -1,19 +1,20 @@
 """The kernel that builds each node's histograms, a few columns at a time, and has each column scanned."""
 
+from typing import cast
+
 import jax.numpy as jnp
 from jax import Array
 
 from jaxboost._backend import ceil_div, round_up
 from jaxboost._backend.arrays import lowest_bit
 from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, repeat, tight_loop, unpack, when
-from jaxboost._search.by_node.histograms import TILE, Coded, blank_lanes
+from jaxboost._search.by_node.histograms import TILE, Coded, RowList, blank_lanes
 from jaxboost._search.by_node.level import NONE, Best, Job, NodeLevel
-from jaxboost._search.by_node.scan import ALL_BINS, OCCUPIED, ColumnScanner
+from jaxboost._search.by_node.scan import LANES, SPARSE_LANE, ColumnScanner
 from jaxboost._search.exact.columns import SortedColumns
 
 _CACHED_CELLS = 2**18
 _MIN_BLOCK = 4 * TILE
-_SPARSE_LANE = TILE  # for nodes of few rows; it is all zero between columns
 
 
 def few_rows(bins: int) -> int:
@@ -32,11 +33,11 @@ def search(
         columns: the sorted columns behind coarse bins.
         pool: `[slots, columns, bins, channels]` histograms that are kept for subtraction.
     """
-    scanner = ColumnScanner(level, bins, columns, best, blank_lanes(TILE + 1, pool))
+    scanner = ColumnScanner(level, bins, columns, best, blank_lanes(LANES, pool))
     builder = _Builder(level, bins, used, Buffer(pool), scanner)
     width, draw = len(bins.feature), level.draw
     # All nodes take their turn at a block of columns while its codes are in the cache.
-    block = max(_CACHED_CELLS // len(level.node), _MIN_BLOCK) * (len(draw.place) // draw.size if draw else 1)
+    block = max(_CACHED_CELLS // len(level.label), _MIN_BLOCK) * (len(draw.place) // draw.size if draw else 1)
     block = round_up(block, TILE)
 
     def search_block(i: Array) -> None:
@@ -113,41 +114,31 @@ class _Builder:
         loop(0, lanes, finish)
 
     def _scan(self, job: Job, lane: Array, column: Array, is_sparse: Array) -> None:
-        scanner = self._scanner
-        if self._level.listed is None:
-            scanner.scan(job.node, column, lane, index(ALL_BINS), at(self._used, column))
-            return
-        count = when(is_sparse, lambda: self._build_sparse(job, column), at(self._used, column))
-        lane, order = (
-            jnp.where(is_sparse, _SPARSE_LANE, lane),
-            index(jnp.where(is_sparse, OCCUPIED, ALL_BINS)),
-        )
-        scanner.scan(job.node, column, lane, order, count)
-        tight_loop(
-            0,
-            jnp.where(is_sparse, count, 0),
-            lambda i: self._sums.set((lane, scanner.orders[OCCUPIED, i]), 0),
-        )
+        count = at(self._used, column)
+        if self._level.listed is not None:
+            count = when(is_sparse, lambda: self._build_sparse(job, lane, column), count)
+        self._scanner.scan(job.node, column, lane, count, is_sparse)
 
-    def _build_sparse(self, job: Job, column: Array) -> Array:
-        """Add up one column of a few rows, and list the bins that they fall in. Gives the number of those."""
-        listed, occupied = self._level.listed, self._occupied
-        assert listed is not None
+    def _build_sparse(self, job: Job, lane: Array, column: Array) -> Array:
+        """Add up one column of a few rows, and pack the bins that they fall in. Gives the number of those."""
+        listed, occupied, sums = cast(RowList, self._level.listed), self._occupied, self._sums
 
         def add_row(i: Array) -> None:
             code = index(at(self._bins.codes, column, at(listed.rows, i)))
-            listed.table.add_to(self._sums, [(_SPARSE_LANE, code)], i)
+            listed.table.add_to(sums, [(SPARSE_LANE, code)], i)
             occupied[code >> 5] = at(occupied.array, code >> 5) | (1 << (code & 31))
 
-        def list_word(word: Array, count: Array) -> Array:
-            def list_bit(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        def pack_word(word: Array, count: Array) -> Array:
+            def pack_bin(state: tuple[Array, Array]) -> tuple[Array, Array]:
                 bits, count = state
-                self._scanner.orders[OCCUPIED, count] = word * 32 + lowest_bit(bits)
+                code = word * 32 + lowest_bit(bits)
+                self._scanner.codes[count], sums[lane, count] = code, sums[SPARSE_LANE, code]
+                sums[SPARSE_LANE, code] = 0
                 return bits & (bits - 1), count + 1
 
-            return repeat(lambda state: state[0] != 0, list_bit, (occupied[word], count))[1]
+            return repeat(lambda state: state[0] != 0, pack_bin, (occupied[word], count))[1]
 
         tight_loop(job.start, job.stop, add_row)
-        count = loop(0, len(occupied.array), list_word, index(0))
+        count = loop(0, len(occupied.array), pack_word, index(0))
         occupied[:] = 0
         return count

@@ -1,7 +1,6 @@
 """Sums over the rows of each node, which lie together."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,26 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxboost._backend import ceil_div
-from jaxboost._backend.loops import Buffer, at, index, kernel, loop, tight_loop
+from jaxboost._backend.loops import Buffer, at, index, kernel, loop, tight_loop, unpack
 from jaxboost._core import PyTree
 from jaxboost._search.by_node.histograms import RowTable
 from jaxboost._search.index import run_by_run
 
-_RUN = 256  # a longer run of float additions would drift
-
-
-def add_up_rows(
-    order: Array, start: Array, stop: Array, term: Callable[[Array], Array], zero: Array
-) -> Array:
-    """In a kernel, the sum of a float `term(row)` over the rows from `start` to `stop` in `order`."""
-
-    def add_run(run: Array, total: Array) -> Array:
-        first = start + run * _RUN
-        return total + tight_loop(
-            first, jnp.minimum(first + _RUN, stop), lambda i, part: part + term(at(order, i)), zero
-        )
-
-    return loop(0, ceil_div(stop - start, _RUN), add_run, zero)
+RUN = 256  # a longer run of float additions would drift
 
 
 class Grouping(PyTree):
@@ -59,13 +44,19 @@ def _add_up_jvp(classes: int, primals: Any, tangents: Any) -> tuple[Array, Array
 
 @kernel
 def _from_the_leaves(table: RowTable, grouping: Grouping) -> Array:
-    sums = Buffer.zeros((len(grouping.child), table.channels), float)
+    sums, part = Buffer.zeros((len(grouping.child), table.channels), float), Buffer.zeros((2, table.channels), float)
 
     def add(node: Array) -> None:
-        child, start = index(at(grouping.child, node)), at(grouping.extent, node, 0)
-        stop = jnp.where(child > 0, start, at(grouping.extent, node, 1))
-        own = add_up_rows(grouping.order, start, stop, table.row, jnp.zeros(table.channels, float))
-        sums[node] = jnp.where(child > 0, sums[child] + sums[child + 1], own)
+        child, (start, stop) = index(at(grouping.child, node)), unpack(grouping.extent, node)
+
+        def add_run(run: Array) -> None:
+            first, part[:] = start + run * RUN, 0
+            # Rows take turns between two sums, so that an addition need not wait for the one before.
+            tight_loop(first, jnp.minimum(first + RUN, stop), lambda i: table.add_to(part, [(i & 1,)], at(grouping.order, i)))
+            sums.add(node, part[0] + part[1])
+
+        sums[node] = jnp.where(child > 0, sums[child] + sums[child + 1], 0)
+        loop(0, jnp.where(child > 0, 0, ceil_div(stop - start, RUN)), add_run)
 
     loop(0, grouping.count, lambda i: add(grouping.count - 1 - i))
     return sums.array

@@ -66,20 +66,26 @@ def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nod
         for i, bins in enumerate(coded):
             columns = data.numeric if isinstance(bins, CoarseBins) else None
             pools[i], best = search(growth.level.replace(draw=draw), bins, used[i], columns, pools[i], best)
-        if isinstance(coded[0], CoarseBins) and (limits.depth == 1 or not isinstance(data.source, Matrix | Borrowed)):
+        if isinstance(coded[0], CoarseBins) and (
+            limits.depth == 1 or not isinstance(data.source, Matrix | Borrowed)
+        ):
             features = best.choice[:, 0].astype(jnp.int32)
-            values = read_cells(features[:1] if limits.depth == 1 else take(features, growth.level.node), data.source)
+            values = read_cells(
+                features[:1] if limits.depth == 1 else take(take(features, growth.owner), growth.level.label),
+                data.source,
+            )
         growth = split(growth.replace(best=best, pools=tuple(pools)), data, values)
         return growth.replace(level=growth.level.replace(count=index(0)))
 
     growth = _start(data, scaled, limits, root, seeds)
     unfinished = lambda growth: (growth.first < growth.end) & (growth.depth < limits.depth)  # noqa: E731
     growth = grow_level(growth) if limits.depth == 1 else lax.while_loop(unfinished, grow_level, growth)
-    nodes = growth.nodes
-    categories = jnp.where(nodes.categorical[:, None], growth.best.categories, 0)
-    grouping = Grouping(
-        growth.level.node.astype(jnp.int32), growth.order, growth.extent, nodes.child, growth.end
+    nodes, leaf = (
+        growth.nodes,
+        growth.level.label if growth.is_stump else take(growth.owner, growth.level.label),
     )
+    categories = jnp.where(nodes.categorical[:, None], growth.best.categories, 0)
+    grouping = Grouping(leaf.astype(jnp.int32), growth.order, growth.extent, nodes.child, growth.end)
     return nodes.replace(categories=categories), grouping
 
 
@@ -91,10 +97,11 @@ def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None,
     reals, totals = jnp.zeros(size, float), jnp.zeros((size, channels), dtype)
     weighted = 2 * scorer.outputs if task.num_classes is None else 1
     extremes = jnp.broadcast_to((jnp.arange(weighted) < scorer.outputs).astype(float), (size, 2, weighted))
+    numbers = jnp.arange(size, dtype=jnp.uint32)
     jobs = jnp.zeros((min(size // 2 + 1, rows), len(Job._fields)), jnp.uint32)
     listed = None if root is not None and limits.depth == 1 else blank_list(table)
     sums, node = NodeSums(totals, reals, reals, extremes), jnp.zeros(rows, jnp.uint32)
-    level = NodeLevel(jobs, index(0), listed, sums, node, table, None, None, seeds[0], scorer)
+    level = NodeLevel(jobs, index(0), listed, sums, node, numbers, table, None, None, seeds[0], scorer)
 
     # The kept histograms take at most two bytes for each cell.
     sums_a_column = channels * max(bins.size for bins in coded)
@@ -113,6 +120,8 @@ def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None,
         ),
         pools=tuple(jnp.zeros((slots, len(bins.feature), bins.size, channels), dtype) for bins in coded),
         order=jnp.arange(rows, dtype=jnp.uint32),
+        unsure=node,
+        owner=numbers,
         extent=jnp.broadcast_to(pack((0, rows)), (size, 2)),
         slot=jnp.full(size, NONE),
         unit=reals,
@@ -134,7 +143,9 @@ def _with_root(growth: Growth, root: CarriedRoot) -> Growth:
     level, scale, histograms = growth.level, root.weights.scale.ravel(), root.sums.histograms
     shrink = jnp.pad(scale.min() / scale, (0, len(level.scorer.least)), constant_values=1)
     unsigned = jnp.iinfo(jnp.result_type(jnp.uint))
-    shrink = jnp.where(shrink < 1, (shrink * 2.0**unsigned.bits).astype(unsigned.dtype), ~jnp.zeros((), unsigned.dtype))
+    shrink = jnp.where(
+        shrink < 1, (shrink * 2.0**unsigned.bits).astype(unsigned.dtype), ~jnp.zeros((), unsigned.dtype)
+    )
     level, total = (
         level.replace(table=root.sums.table, shrink=shrink),
         histograms[0][0].sum(0, dtype=histograms[0].dtype),

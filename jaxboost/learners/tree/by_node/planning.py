@@ -12,13 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, pack, unpack, when
+from jaxboost._backend import ceil_div
+from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, pack, tight_loop, unpack, when
 from jaxboost._core import Task
 from jaxboost._search.by_node.histograms import RowLister
 from jaxboost._search.by_node.level import NONE, Job, NodeSums
 from jaxboost._search.by_node.search import few_rows
 from jaxboost._search.index import full_scale
-from jaxboost.learners.tree.by_node.grouping import add_up_rows
+from jaxboost.learners.tree.by_node.grouping import RUN
 from jaxboost.learners.tree.by_node.state import Growth
 from jaxboost.learners.tree.statistics import quantize, weighted_amounts
 
@@ -100,9 +101,13 @@ class _Planner:
 
     def _add_up(self, node: Array, term: Callable[[Array], Array]) -> Array:
         """The sum over a node's rows of `[outputs]` floats."""
-        return add_up_rows(
-            self._growth.order, *unpack(self._growth.extent, node), term, jnp.zeros(self._y.shape[1], float)
-        )
+        (start, stop), zero = unpack(self._growth.extent, node), jnp.zeros(self._y.shape[1], float)
+
+        def add_run(run: Array, total: Array) -> Array:
+            first, add_row = start + run * RUN, lambda i, part: part + term(at(self._growth.order, i))
+            return total + tight_loop(first, jnp.minimum(first + RUN, stop), add_row, zero)
+
+        return loop(0, ceil_div(stop - start, RUN), add_run, zero)
 
     def _add_job(self, job: Job, tolerance: Array) -> None:
         node, count = job.node, self._counts[0]

@@ -1,7 +1,7 @@
-"""The kernel that writes a level's splits into the tree, and partitions each node's rows between its children."""
+"""The kernel that writes a level's splits into the tree, and divides each node's rows between its children."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,6 +16,7 @@ from jaxboost._backend.loops import (
     loop,
     pack,
     repeat,
+    tight_loop,
     unpack,
     when,
 )
@@ -32,7 +33,13 @@ from jaxboost.sources import Borrowed, Matrix
 
 _FIELDS = "child", "feature", "categorical", "missing_left", "gain"
 
-GoesLeft = Callable[[Any], Array]
+
+class _Test(NamedTuple):
+    """Which way rows go."""
+
+    by_code: Callable[[Array], Array]  # whether a code goes left for certain
+    is_unsure: Callable[[Array], Array] | None = None  # whether it does not tell
+    by_value: Any = None  # whether a row goes left
 
 
 @kernel
@@ -48,23 +55,21 @@ def split(growth: Growth, data: Features, values: Array | None) -> Growth:
     def visit(node: Array, end: Array) -> Array:
         return when(at(growth.best.gain, node) > -jnp.inf, lambda: splitter.split(node, end), end)
 
-    if growth.is_stump:
-        end = splitter.split_root()
-    else:
-        end = loop(growth.first, growth.end, visit, growth.end)
+    end = splitter.split_root() if growth.is_stump else loop(growth.first, growth.end, visit, growth.end)
     return splitter.result.replace(parents=growth.first, first=growth.end, end=end, depth=growth.depth + 1)
 
 
 class _Splitter:
     def __init__(self, growth: Growth, data: Features, values: Array | None) -> None:
-        self._growth, self._data, self._values = growth, data, values
-        self._coded, self._is_categorical = data.coded, data.is_categorical
-        sums = growth.level.sums
+        self._growth, self._data, self._values, level = growth, data, values, growth.level
         self._nodes = {name: Buffer(getattr(growth.nodes, name)) for name in (*_FIELDS, "threshold")}
-        self._order, self._extent, self._node, self._unit = map(
-            Buffer, (growth.order, growth.extent, growth.level.node, growth.unit)
+        self._order, self._unsure, self._extent = map(Buffer, (growth.order, growth.unsure, growth.extent))
+        self._label, self._node_label, self._owner = map(
+            Buffer, (level.label, level.node_label, growth.owner)
         )
-        self._total, self._extremes = Buffer(sums.total), Buffer(sums.extremes)
+        self._total, self._extremes, self._unit = map(
+            Buffer, (level.sums.total, level.sums.extremes, growth.unit)
+        )
 
     @property
     def result(self) -> Growth:
@@ -72,18 +77,61 @@ class _Splitter:
         sums = level.sums.replace(total=self._total.array, extremes=self._extremes.array)
         return growth.replace(
             nodes=growth.nodes.replace(**{name: buffer.array for name, buffer in self._nodes.items()}),
-            level=level.replace(node=self._node.array, sums=sums),
+            level=level.replace(label=self._label.array, node_label=self._node_label.array, sums=sums),
             order=self._order.array,
+            unsure=self._unsure.array,
             extent=self._extent.array,
+            owner=self._owner.array,
             unit=self._unit.array,
         )
 
+    def split(self, node: Array, child: Array) -> Array:
+        """Give `node` the children `child` and the one after. Returns the next free number."""
+        choice, categorical = self._write(node, child)
+        start, stop = self._extent[node, 0], self._extent[node, 1]
+
+        def partition(bins: Coded, otherwise: Array) -> Array:
+            return when(
+                categorical == bins.categorical,
+                lambda: self._partition(bins, node, choice, start, stop),
+                otherwise,
+            )
+
+        middle = start
+        for bins in self._data.coded:
+            middle = partition(bins, middle)
+        self._extent[child], self._extent[child + 1] = pack((start, middle)), pack((middle, stop))
+
+        # The larger child takes over the node's label, so only the smaller one's rows need a new one.
+        is_right = stop - middle < middle - start
+        small, large, label = child + index(is_right), child + index(~is_right), self._node_label[node]
+        self._node_label[small], self._node_label[large], self._owner[label] = small, label, large
+        relabel = lambda i: self._label.set(self._order[i], small)  # noqa: E731
+        tight_loop(jnp.where(is_right, middle, start), jnp.where(is_right, stop, middle), relabel)
+
+        left, extremes, unit = at(self._growth.best.left, node), self._extremes[node], self._unit[node]
+        for i, total in enumerate((left, self._total[node] - left)):
+            self._total[child + i], self._extremes[child + i], self._unit[child + i] = total, extremes, unit
+        return child + 2
+
+    def split_root(self) -> Array:
+        """`split` for a stump, whose rows need only be tested, all at once. Each is labelled with its leaf."""
+        root, is_split = index(0), self._growth.best.gain[0] > -jnp.inf
+        choice, categorical = self._write(root, is_split)
+        sides = []
+        for bins in self._data.coded:
+            test = self._test(bins, root, choice)
+            codes = index(at(bins.codes, choice.column)[: len(self._label.array)])
+            sides.append(test.by_code(codes) if test.by_value is None else test.by_value(slice(None)))
+        self._label.array = jnp.where(is_split, 2 - index(jnp.where(categorical, sides[-1], sides[0])), 0)
+        self._nodes["categorical"][root] = is_split & categorical
+        self._nodes["threshold"][root] = jnp.where(is_split & ~categorical, self._nodes["threshold"][root], 0)
+        return 1 + 2 * index(is_split)
+
     def _write(self, node: Any, child: Any) -> tuple[Choice, Array]:
         """Write all of a node but its threshold. Gives its cut, and whether that is on categories."""
-        choice = Choice(*unpack(self._growth.best.choice, node))
-        categorical = (
-            jnp.bool(False) if self._is_categorical is None else at(self._is_categorical, choice.feature)
-        )
+        choice, mask = Choice(*unpack(self._growth.best.choice, node)), self._data.is_categorical
+        categorical = jnp.bool(False) if mask is None else at(mask, choice.feature)
         gain = jnp.maximum(at(self._growth.best.gain, node), 0) * self._unit[node]
         for name, value in zip(
             _FIELDS, (child, choice.feature, categorical, choice.missing_left, gain), strict=True
@@ -91,63 +139,62 @@ class _Splitter:
             self._nodes[name][node] = value
         return choice, categorical
 
-    def split(self, node: Array, child: Array) -> Array:
-        """Give `node` the children `child` and the one after. Returns the next free number."""
-        choice, categorical = self._write(node, child)
+    def _partition(self, bins: Coded, node: Array, choice: Choice, start: Array, stop: Array) -> Array:
+        """Fill the node's extent with the left child's rows from its start, and the right's from its stop."""
+        test = self._test(bins, node, choice)
 
-        def partition(bins: Coded) -> None:
-            when(
-                categorical == bins.categorical,
-                lambda: self._partition(node, child, self._test(bins, node, choice)),
+        def place(
+            row: Array, low: Array, high: Array, is_left: Array, is_placed: Any = True
+        ) -> tuple[Array, Array]:
+            self._order[jnp.where(is_left, low, high)] = row
+            return low + index(is_left), high - index(~is_left & is_placed)
+
+        def place_by_code(i: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            low, high, unsure = state
+            row = at(self._growth.order, i)
+            code = index(at(bins.codes, choice.column, row))
+            if test.is_unsure is None:
+                return *place(row, low, high, test.by_code(code)), unsure
+            self._unsure[unsure] = row
+            return *place(row, low, high, test.by_code(code), ~test.is_unsure(code)), unsure + index(
+                test.is_unsure(code)
             )
 
-        for bins in self._coded:
-            partition(bins)
-        left, extremes, unit = at(self._growth.best.left, node), self._extremes[node], self._unit[node]
-        for i, total in enumerate((left, self._total[node] - left)):
-            self._total[child + i], self._extremes[child + i], self._unit[child + i] = total, extremes, unit
-        return child + 2
+        def place_by_value(i: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            row = self._unsure[i]
+            return place(row, *ends, test.by_value(row))
 
-    def split_root(self) -> Array:
-        """`split` for a stump, whose rows need only be tested, all at once."""
-        root, is_split = index(0), self._growth.best.gain[0] > -jnp.inf
-        choice, categorical = self._write(root, is_split)
-        tests = [self._test(bins, root, choice)(slice(None)) for bins in self._coded]
-        self._node.array = jnp.where(is_split, 2 - index(jnp.where(categorical, tests[-1], tests[0])), 0)
-        self._nodes["categorical"][root] = is_split & categorical
-        self._nodes["threshold"][root] = jnp.where(is_split & ~categorical, self._nodes["threshold"][root], 0)
-        return 1 + 2 * index(is_split)
+        low, high, unsure = loop(start, stop, place_by_code, (start, stop - 1, index(0)))
+        return low if test.is_unsure is None else loop(0, unsure, place_by_value, (low, high))[0]
 
-    def _test(self, bins: Coded, node: Array, choice: Choice) -> GoesLeft:
-        """Write the node's threshold, and give the test of a row."""
-        code = lambda row: index(at(bins.codes, choice.column, row))  # noqa: E731
-        missing_left = choice.missing_left != 0
+    def _test(self, bins: Coded, node: Array, choice: Choice) -> _Test:
+        """Write the node's threshold, and give its test."""
         if bins.categorical:
             words = at(self._growth.best.categories, node)
-            return lambda row: (take(words, code(row) >> 5) >> (code(row) & 31)) & 1 == 1
+            return _Test(lambda code: (take(words, code >> 5) >> (code & 31)) & 1 == 1)
+        missing_left = choice.missing_left != 0
+        also_left = jnp.where(missing_left & bins.has_missing, index(bins.size - 1), NONE)
+
+        def by_code(code: Array) -> Array:
+            return (code < end) | (code == also_left) if bins.has_missing else code < end
+
         if isinstance(bins, Bins):
-            threshold = threshold_between(bins, choice.column[None], choice.code[None], choice.following[None])[
-                0
-            ]
+            threshold = threshold_between(
+                bins, choice.column[None], choice.code[None], choice.following[None]
+            )[0]
             self._nodes["threshold"][node] = threshold
             end = (at(bins.highest, choice.column) <= threshold).sum(dtype=jnp.uint32)
-            also = jnp.where(missing_left & bins.has_missing, index(bins.size - 1), NONE)
-            return lambda row: (code(row) < end) | (code(row) == also)
-        threshold = self._nodes["threshold"][node] = self._threshold(bins, node, choice)
+            return _Test(by_code)
 
         def by_value(row: Any) -> Array:
             value = self._value(row, choice)
             return (value <= threshold) | (missing_left & jnp.isnan(value))
 
+        self._nodes["threshold"][node] = threshold = self._threshold(bins, node, choice)
         # Only the bins beside the cut need values, and not even those if they hold a single one.
         end = choice.code + index(~at(bins.mixed, choice.column, choice.code))
         unsure = choice.following + index(at(bins.mixed, choice.column, choice.following)) - end
-        also = jnp.where(missing_left, index(bins.size - 1), NONE)
-
-        def by_code(row: Array) -> Array:
-            return when(code(row) - end < unsure, lambda: by_value(row), (code(row) < end) | (code(row) == also))
-
-        return by_value if self._growth.is_stump else by_code
+        return _Test(by_code, lambda code: code - end < unsure, by_value)
 
     def _value(self, row: Any, choice: Choice) -> Array:
         if self._values is not None:
@@ -156,8 +203,13 @@ class _Splitter:
 
     def _threshold(self, bins: CoarseBins, node: Array, choice: Choice) -> Array:
         """The midpoint between the node's values on either side of the cut."""
-        columns, order, table = cast(SortedColumns, self._data.numeric), self._growth.order, self._growth.level.table
-        column, start, stop = at(bins.column, choice.column), self._extent[node, 0], self._extent[node, 1]
+        columns, order, table = (
+            cast(SortedColumns, self._data.numeric),
+            self._growth.order,
+            self._growth.level.table,
+        )
+        column, label = at(bins.column, choice.column), self._node_label[node]
+        start, stop = self._extent[node, 0], self._extent[node, 1]
 
         def only_value(code: Array) -> Array:
             is_member = lambda i: (i >= stop) | (at(bins.codes, choice.column, at(order, i)) == code)  # noqa: E731
@@ -169,33 +221,18 @@ class _Splitter:
 
             def try_row(state: tuple[Array, Array]) -> tuple[Array, Array]:
                 row = columns.row(column, state[0])
-                counts = (self._node[row] == node) & at(table.amounts, row).any()
-                value = when(counts, lambda: self._value(row, choice), low)
-                return state[0] + 1, jnp.where(value > low, value, jnp.nan)
+                counts = (self._label[row] == label) & at(table.amounts, row).any()
+                value = self._value(jnp.where(counts, row, 0), choice)
+                return state[0] + 1, jnp.where(counts & (value > low), value, jnp.nan)
 
-            return repeat(lambda state: (state[0] < end) & jnp.isnan(state[1]), try_row, (first, low * jnp.nan))[1]
-
-        is_mixed = lambda code: at(bins.mixed, choice.column, code)  # noqa: E731
-        low = when(choice.row == NONE, lambda: only_value(choice.code), self._value(choice.row, choice))
+            return repeat(lambda state: (state[0] < end) & jnp.isnan(state[1]), try_row, (first, none))[1]
 
         def try_bin(i: Array, high: Array) -> Array:
             code = jnp.where(i == 0, choice.code, choice.following)
-            return when(jnp.isnan(high) & is_mixed(code), lambda: next_value(code), high)
+            return when(jnp.isnan(high) & at(bins.mixed, choice.column, code), lambda: next_value(code), high)
 
-        high = loop(0, 2, try_bin, low * jnp.nan)
+        low = when(choice.row == NONE, lambda: only_value(choice.code), self._value(choice.row, choice))
+        none = jnp.full_like(low, jnp.nan)
+        high = loop(0, 2, try_bin, none)
         is_single = jnp.isnan(high) & (choice.following < bins.size - 1)
         return midpoint(low, when(is_single, lambda: only_value(choice.following), high))
-
-    def _partition(self, node: Array, child: Array, goes_left: GoesLeft) -> None:
-        """The left child's rows fill the node's extent from its start, and the right child's from its stop."""
-        start, stop = self._extent[node, 0], self._extent[node, 1]
-
-        def move(i: Array, middle: Array) -> Array:
-            row = at(self._growth.order, i)
-            is_left = goes_left(row)
-            self._order[jnp.where(is_left, middle, stop - 1 - (i - middle))] = row
-            self._node[row] = child + index(~is_left)
-            return middle + index(is_left)
-
-        middle = loop(start, stop, move, start)
-        self._extent[child], self._extent[child + 1] = pack((start, middle)), pack((middle, stop))

@@ -15,6 +15,8 @@ class Growth(PyTree):
     best: Best
     pools: tuple[Array, ...]  # for each index, [slots, columns, bins, channels] histograms
     order: Array  # [rows]: the rows, with each node's together
+    unsure: Array  # [rows]: room for those whose codes do not tell their side
+    owner: Array  # [nodes]: the node that last had each label
     extent: Array  # [nodes, 2]: where a node's rows start and stop in `order`
     slot: Array  # [nodes]: the place of its histograms in the pools, or NONE
     unit: Array  # [nodes]: what a gain of 1 in its quantized scale is worth
