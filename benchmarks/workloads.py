@@ -78,6 +78,16 @@ def fashion():
     return *pairs[0], *pairs[1]
 
 
+def haar():
+    """2,048 Haar features of Viola and Jones's patches. Neighbouring ones are alike, so blocks are held out."""
+    from jaxboost import vision
+
+    archive = np.load(Path(os.environ.get("JAXBOOST_DATA", "JAXBOOST_DATA")) / "vision" / "vj24.npz")
+    X, y = np.asarray(vision.haar_bank((24, 24), max_features=2048).on(archive["X"]).dense()), archive["y"]
+    test = np.arange(len(y)) // 100 % 4 == 3
+    return X[~test], y[~test], X[test], y[test]
+
+
 def pixels():
     """Stands in for fashion where that is not installed: its shape and classes, in uniform bytes."""
     X, y, X_test, y_test = spheres(60_000, 784, classes=10)
