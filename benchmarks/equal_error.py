@@ -34,7 +34,10 @@ class Setting(NamedTuple):
 
 
 DATA = {
-    **{name: functools.partial(workloads.tabular, name) for name in ("spambase", "adult", "satimage", "letter")},
+    **{
+        name: functools.partial(workloads.tabular, name)
+        for name in ("spambase", "adult", "satimage", "letter")
+    },
     "fashion": workloads.fashion,
     "haar": workloads.haar,
 }
@@ -90,11 +93,16 @@ def choose(name):
         misses, total = 0, 0.0
         for split, (seconds, goal) in zip(splits, goals, strict=True):
             sure = [time / len(splits) for missed, time in results.values() if not missed]
-            rounds, error = rounds_needed(setting, split, goal, min([*sure, seconds]) * (2 if seconds < 5 else 1))
+            rounds, error = rounds_needed(
+                setting, split, goal, min([*sure, seconds]) * (2 if seconds < 5 else 1)
+            )
             misses += error > goal + 1e-6
             total += timed(functools.partial(setting.fit, *split[:2], rounds))[0]
         results[setting] = misses, total
-        print(f"{name} {setting}: {misses} misses, {total:.3f} s against {sum(s for s, _ in goals):.3f}", flush=True)
+        print(
+            f"{name} {setting}: {misses} misses, {total:.3f} s against {sum(s for s, _ in goals):.3f}",
+            flush=True,
+        )
     return min(results, key=results.get)
 
 

@@ -179,7 +179,9 @@ def _while(goes_on: Callable[[Array, T], Array], body: Callable[[Array, T], T], 
     state = index(start), value, [buffer.array for buffer in buffers]
     # XLA gives small loops this mark by itself, and emits what has it whole. It may refuse the outermost,
     # if a large array must first be copied.
-    _, value, arrays = run(*state) if _kernel.depth > 1 else _call(jax.jit(run), *state, xla_cpu_small_call="true")
+    _, value, arrays = (
+        run(*state) if _kernel.depth > 1 else _call(jax.jit(run), *state, xla_cpu_small_call="true")
+    )
     restore(arrays)
     return value
 

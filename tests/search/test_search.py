@@ -44,6 +44,12 @@ def case(
         case("cpu-tiled", classes=None, depth=2, missing=True, bins=256, categorical=CATEGORICAL),
         case("cpu", depth=5, min_rows=2, missing=True, bins=256, categorical=CATEGORICAL, slow=True),
         case("accelerator-tiled", missing=True),
+        case("by-node", depth=4, min_rows=2, missing=True, categorical=CATEGORICAL),
+        case("by-node", missing=True, slow=True),
+        case("by-node", "exponential", depth=3, slow=True),
+        case("by-node", "error", 3, depth=2, min_rows=4, slow=True),
+        case("by-node", "entropy", 5, depth=5, missing=True, bins=256, categorical=CATEGORICAL, slow=True),
+        case("by-node", classes=None, depth=5, min_rows=2, missing=True, categorical=CATEGORICAL, slow=True),
         case("cpu-tiled", "error", slow=True),
         case("cpu-tiled", "entropy", slow=True),
         case("cpu-tiled", "exponential", depth=2, slow=True),
@@ -178,7 +184,12 @@ def best_squared_error_gain(column, masses):
         ("cpu-tiled", 1, 256),
         *(
             pytest.param(*values, marks=pytest.mark.slow)
-            for values in [("cpu-tiled", 1, None), ("cpu-tiled", 21, None), ("accelerator-tiled", 2, None)]
+            for values in [
+                ("cpu-tiled", 1, None),
+                ("cpu-tiled", 21, None),
+                ("accelerator-tiled", 2, None),
+                ("by-node", 2, None),
+            ]
         ),
     ],
 )
@@ -197,7 +208,7 @@ def test_tied_features_are_chosen_equally_often(tuning_name, depth, bins):
 
 def test_many_classes_still_find_the_best_categories(monkeypatch):
     """Only some classes then get an order of the categories: those that the categories tell most about."""
-    monkeypatch.setattr("jaxboost._search.histogram.index._MAX_ORDERED_SUMS", 0)
+    monkeypatch.setattr("jaxboost._search.histogram.index.MAX_ORDERED_SUMS", 0)
     rng = np.random.default_rng(0)
     codes = rng.integers(12, size=(600, 1))
     y = np.where(codes[:, 0] % 3 == 1, 7, rng.integers(7, size=600))

@@ -44,7 +44,10 @@ def _add_up_jvp(classes: int, primals: Any, tangents: Any) -> tuple[Array, Array
 
 @kernel
 def _from_the_leaves(table: RowTable, grouping: Grouping) -> Array:
-    sums, part = Buffer.zeros((len(grouping.child), table.channels), float), Buffer.zeros((2, table.channels), float)
+    sums, part = (
+        Buffer.zeros((len(grouping.child), table.channels), float),
+        Buffer.zeros((2, table.channels), float),
+    )
 
     def add(node: Array) -> None:
         child, (start, stop) = index(at(grouping.child, node)), unpack(grouping.extent, node)
@@ -52,7 +55,11 @@ def _from_the_leaves(table: RowTable, grouping: Grouping) -> Array:
         def add_run(run: Array) -> None:
             first, part[:] = start + run * RUN, 0
             # Rows take turns between two sums, so that an addition need not wait for the one before.
-            tight_loop(first, jnp.minimum(first + RUN, stop), lambda i: table.add_to(part, [(i & 1,)], at(grouping.order, i)))
+            tight_loop(
+                first,
+                jnp.minimum(first + RUN, stop),
+                lambda i: table.add_to(part, [(i & 1,)], at(grouping.order, i)),
+            )
             sums.add(node, part[0] + part[1])
 
         sums[node] = jnp.where(child > 0, sums[child] + sums[child + 1], 0)

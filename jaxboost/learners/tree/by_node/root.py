@@ -25,7 +25,7 @@ def is_worth_compiling(data: Features, depth: int) -> bool:
     """Whether growth by node is likely to save the seconds that its kernels take to compile."""
     if depth == 1:
         return data.is_large
-    return data.is_large or data.source.shape[0] >= data.tuning.min_pruned_rows or depth > _DEEP
+    return data.is_large or data.source.shape[0] >= data.tuning.min_grouped_rows or depth > _DEEP
 
 
 def carries_root(data: Features, task: Task, limits: Limits) -> bool:
