@@ -42,6 +42,33 @@ def spheres(rows, features, classes=2, noise=False, by_class=False):
     return *make(rows, 0), *make(min(rows, 2**23 // features), 1)
 
 
+def text(rows, words, stored, tf_idf=False):
+    """Sparse counts of words with Zipf's frequencies. Each word leans to one of two classes, most barely."""
+    from scipy import sparse
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    rng = np.random.default_rng(0)
+    frequency = rng.permutation(1 / (np.arange(words) + 2.7))  # Mandelbrot's form of the law
+    leaning = np.exp(0.3 * rng.laplace(size=words))
+
+    def make(rows):
+        y = rng.integers(2, size=rows)
+        length = rng.lognormal(0, 0.6, rows)
+        # A tenth of the words of a document repeat one that it already has.
+        row = np.repeat(np.arange(rows), np.ceil(length / length.mean() * 1.1 * per_row).astype(int))
+        word = np.empty(len(row), np.int32)
+        for label, chance in enumerate((frequency / leaning, frequency * leaning)):
+            word[y[row] == label] = rng.choice(words, (y[row] == label).sum(), p=chance / chance.sum())
+        return sparse.csr_array((np.ones(len(row), np.float32), (row.astype(np.int32), word)), (rows, words)), y
+
+    per_row = stored / rows
+    (X, y), (X_test, y_test) = make(rows), make(rows // 4)
+    if tf_idf:
+        weigh = TfidfTransformer().fit(X).transform
+        X, X_test = weigh(X), weigh(X_test)
+    return X, y, X_test, y_test
+
+
 def split(X, y):
     from sklearn.model_selection import train_test_split
 
@@ -113,6 +140,9 @@ WORKLOADS = {
     "logit-3": Workload(functools.partial(spheres, 8192, 1024), depth=3, rule=jb.Logit()),
     "noise": Workload(functools.partial(spheres, 8192, 1024, noise=True)),
     "by-class": Workload(functools.partial(spheres, 8192, 1024, by_class=True)),
+    "text": Workload(functools.partial(text, 9000, 30_000, 330_000)),
+    "text-tf-idf": Workload(functools.partial(text, 9000, 30_000, 330_000, tf_idf=True)),
+    "text-huge": Workload(functools.partial(text, 100_000, 1_000_000, 10_000_000)),
     **{
         name: Workload(functools.partial(tabular, name)) for name in ("letter", "adult", "spambase", "arcene")
     },

@@ -169,7 +169,7 @@ class Borrowed(Table, pickled_as="Borrowed"):
 class Sparse(Table, pickled_as="Sparse"):
     """A matrix in compressed sparse column form. A cell that is not stored is zero."""
 
-    values: Any  # [stored + longest]: padded, so that a slice of `longest` fits after any start
+    values: Any  # [stored + longest] or more: padded, so that a slice of `longest` fits after any start
     row_numbers: Any  # the same length, ascending within each column
     starts: Array  # [features + 1]
     rows: int = static()
@@ -179,12 +179,18 @@ class Sparse(Table, pickled_as="Sparse"):
     def of(cls, matrix: Any) -> "Sparse":
         """From a SciPy CSC matrix in canonical form."""
         longest = 1 << int(np.diff(matrix.indptr).max()).bit_length()
-        values, row_numbers = (np.pad(part, (0, longest)) for part in (matrix.data, matrix.indices))
+        spare = rounded_rows(matrix.nnz + longest) - matrix.nnz  # so that similar sizes share compiled code
+        values, row_numbers = (np.pad(part, (0, spare)) for part in (matrix.data, matrix.indices))
         return jax.device_put(cls(values, row_numbers, matrix.indptr, matrix.shape[0], longest))
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows, len(self.starts) - 1
+
+    @property
+    def nnz(self) -> int:
+        """The number of values that a concrete matrix stores, under SciPy's name for it."""
+        return int(np.asarray(self.starts)[-1])
 
     def columns(self, features: Array) -> Array:
         def column(start: Array, end: Array) -> Array:

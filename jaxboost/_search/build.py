@@ -1,6 +1,8 @@
 """Choosing the index that suits each column, and building it."""
 
 import dataclasses
+import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from jaxboost._backend.sizes import next_power_of_two, tile_size
 from jaxboost._backend.threads import thread_count
 from jaxboost._backend.tuning import Tuning, default_tuning
 from jaxboost._core import is_traced
+from jaxboost._inputs.columns import is_sparse
 from jaxboost._inputs.schema import Schema
 from jaxboost._search.exact.columns import row_dtype
 from jaxboost._search.exact.index import PresortedIndex
@@ -19,6 +22,8 @@ from jaxboost._search.histogram.bins import Binning
 from jaxboost._search.histogram.index import BinnedIndex
 from jaxboost._search.index import Index
 from jaxboost._search.reader import ColumnReader, for_each_tile
+from jaxboost._search.sparse.index import SparseIndex
+from jaxboost._search.sparse.layout import building_bytes, lay_out
 from jaxboost.sources import Matrix, Source, Sparse
 
 BYTE_BINS = 255
@@ -26,6 +31,8 @@ BYTE_BINS = 255
 
 _MAX_EXACT_BINS = 256
 _MIN_ROWS_FOR_EXACT_BINS = 2048
+_MAX_SPARSE_SHARE = 1 / 8  # of the cells. Past it, an index of every cell is the smaller one.
+_MAX_SPARSE_VALUES = 2**28  # so that twice the number of any slot fits in 32 bits
 _SORT_COPIES = 6  # of a tile's values: its keys, their order and the padded result
 
 
@@ -40,18 +47,25 @@ class IndexBuilder:
     bins: int | None
     may_bin_exactly: bool
     tuning: Tuning
+    stored: int | None = None  # the number of stored values, if the index is to hold only those
 
     @classmethod
-    def of(cls, source: Source, schema: Schema, max_bins: int | None, tuning: Tuning) -> "IndexBuilder":
+    def of(
+        cls, source: Source, schema: Schema, max_bins: int | None, tuning: Tuning, stored: int | None = None
+    ) -> "IndexBuilder":
         categorical = np.array(schema.categorical, np.int32)
         numeric = np.delete(np.arange(schema.width, dtype=np.int32), categorical)
         incomplete = np.setdiff1d(_incomplete_columns(source), categorical)
-        stored = isinstance(source, Matrix | Sparse) and not is_traced(source)
-        may_bin_exactly = max_bins is None and stored and source.shape[0] >= _MIN_ROWS_FOR_EXACT_BINS
-        return cls(numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, tuning)
+        is_table = isinstance(source, Matrix | Sparse) and not is_traced(source)
+        may_bin_exactly = max_bins is None and is_table and source.shape[0] >= _MIN_ROWS_FOR_EXACT_BINS
+        return cls(numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, tuning, stored)
 
     def require_memory(self, rows: int, copied: int, devices: int = 1) -> None:
         """Refuse to build indexes that cannot fit."""
+        if self.stored is not None:
+            needed = building_bytes(self.stored) + index_bytes((rows, len(self.categorical)), self.categories)
+            require_memory(needed, f"The index of {self.stored:,} stored values", "Use fewer rows or features.")
+            return
         shape = rows, len(self.numeric) + len(self.categorical)
         bins = BYTE_BINS if self.may_bin_exactly else self.bins
         require_index_memory(shape, index_bytes(shape, bins, len(self.incomplete)), copied, devices)
@@ -70,12 +84,22 @@ class IndexBuilder:
         return numeric, BinnedIndex.build(reader, self.categorical, by_category, kept)
 
     def _numeric_index(self, reader: ColumnReader, kept: slice) -> Index:
+        if self.stored is not None and isinstance(reader.source, Sparse):
+            return lay_out(SparseIndex, reader.source, self.numeric, self.tuning)
         bins = _exact_bins(reader, self.numeric, self.tuning) if self.may_bin_exactly else self.bins
         if bins is None:
             dataclasses.replace(self, may_bin_exactly=False).require_memory(reader.rows, copied=0)
             return PresortedIndex.build(reader, self.numeric, self.incomplete, self.tuning)
         by_value = Binning(bins, has_missing=len(self.incomplete) > 0, categorical=False, tuning=self.tuning)
         return BinnedIndex.build(reader, self.numeric, by_value, kept)
+
+
+def sparse_values(X: Any, max_bins: int | None) -> int | None:
+    """The number of values that a matrix or source stores, if it suits the sparse index."""
+    if max_bins is not None or not (is_sparse(X) or isinstance(X, Sparse)) or is_traced(X):
+        return None
+    stored = X.nnz
+    return stored if stored <= min(_MAX_SPARSE_SHARE * math.prod(X.shape), _MAX_SPARSE_VALUES) else None
 
 
 def index_bytes(shape: tuple[int, int], bins: int | None, incomplete: int = 0) -> int:

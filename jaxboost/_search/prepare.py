@@ -17,7 +17,7 @@ from jaxboost._backend.tuning import Tuning, default_tuning, device_of, is_commi
 from jaxboost._core import PyTree, is_category_code, is_traced, require_count
 from jaxboost._inputs.columns import is_frame
 from jaxboost._inputs.schema import Converted, Schema, infer
-from jaxboost._search.build import BYTE_BINS, IndexBuilder, index_bytes, require_index_memory
+from jaxboost._search.build import BYTE_BINS, IndexBuilder, index_bytes, require_index_memory, sparse_values
 from jaxboost._search.features import Data, Features
 from jaxboost._search.reader import ColumnReader
 from jaxboost._search.sharding.distribute import distribute
@@ -108,8 +108,9 @@ def _prepare(
         # Before X is read, which for a large memory map takes minutes.
         if len(getattr(X, "shape", ())) == 2 and mesh is None and not is_traced(X):
             require_count("The number of rows in X", max(X.shape[0], 1), 1, MAX_ROWS)
-            least = index_bytes(X.shape, max_bins or (None if isinstance(X, Source) else BYTE_BINS))
-            require_index_memory(X.shape, least, _copied_bytes(X, borrow))
+            if sparse_values(X.source if isinstance(X, Converted) else X, max_bins) is None:
+                least = index_bytes(X.shape, max_bins or (None if isinstance(X, Source) else BYTE_BINS))
+                require_index_memory(X.shape, least, _copied_bytes(X, borrow))
         encoded = infer(X, categorical)
         schema = dataclasses.replace(encoded.schema, max_bins=max_bins and int(max_bins))
         rows = encoded.shape[0]
@@ -119,7 +120,7 @@ def _prepare(
             return distribute(source, schema, max_bins, mesh, shard)
 
         source = with_rounded_rows(source) if max_bins is None else source  # copies would move the quantiles
-        builder = IndexBuilder.of(source, schema, max_bins, tuning)
+        builder = IndexBuilder.of(source, schema, max_bins, tuning, sparse_values(source, max_bins))
         copied = _copied_bytes(source.values, borrow) if isinstance(source, Matrix) else 0
         builder.require_memory(source.shape[0], copied)
         placed = _place(source, borrow)

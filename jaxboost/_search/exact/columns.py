@@ -109,7 +109,7 @@ def _layout(segments: int, columns: int, slots_last: bool) -> tuple[int, int, in
     return (segments, columns, SEGMENT) if slots_last else (segments, SEGMENT, columns)
 
 
-def _sort_keys(xp: Any, values: Any, missing_first: Any) -> tuple[Any, Any]:
+def sort_keys(xp: Any, values: Any, missing_first: Any) -> tuple[Any, Any]:
     """`[k, rows]` values with an infinity for each missing one, and the `[k]` counts of the others."""
     # Devices flush denormals, so they are the same value as zero, as is -0.
     values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)
@@ -129,7 +129,7 @@ def _sort_on_host(
     present = np.empty(columns, np.int32)
 
     def fill(tile: slice) -> None:
-        order, keys, present[tile] = _host_argsort(reader.on_host(feature[tile]), missing_first[tile])
+        order, keys, present[tile] = host_argsort(reader.on_host(feature[tile]), missing_first[tile])
         padded = np.full((len(order), positions), count, rows.dtype)
         padded[:, :count] = order
         np.moveaxis(rows, 1 if slots_last else 2, 0)[tile] = padded.reshape(len(order), -1, SEGMENT)
@@ -141,9 +141,9 @@ def _sort_on_host(
     return rows, cuts, present
 
 
-def _host_argsort(values: np.ndarray, missing_first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def host_argsort(values: np.ndarray, missing_first: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The order of each row of `values`, sorted keys that are equal where the values are, and their count."""
-    values, present = _sort_keys(np, values, missing_first)
+    values, present = sort_keys(np, values, missing_first)
     if values.dtype != np.float32:
         order = np.argsort(values, axis=1)
         return order, np.take_along_axis(values, order, axis=1), present
@@ -165,7 +165,7 @@ def _sort_on_device(
 
     def fill(start: Array, filled: tuple[Array, ...]) -> tuple[Array, ...]:
         part = functools.partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-        keys, present = _sort_keys(jnp, reader.on_device(part(feature)), part(missing_first))
+        keys, present = sort_keys(jnp, reader.on_device(part(feature)), part(missing_first))
         order = jnp.argsort(keys, axis=1).astype(jnp.int32)
         keys = jnp.take_along_axis(keys, order, axis=1)
         order = jnp.pad(order, ((0, 0), (0, padding)), constant_values=count).astype(row_dtype(count))

@@ -36,7 +36,7 @@ def partition(index: SortedColumns, level: Level) -> SortedCut:
         columns = start + jnp.arange(size, dtype=jnp.int32)
         rows, can_cut = index.read(columns)
         rank = running_sum(can_cut.astype(jnp.int32), tuning) - can_cut
-        source = _stable_order(take(node, rows).T, level.width).T
+        source = stable_order(take(node, rows).T, level.width).T
         rows, rank = (jnp.take_along_axis(x, source, axis=0) for x in (rows, rank))
         left = jnp.moveaxis(running_sum(take(table, rows), tuning), 2, 0) - start_at
         gains = jnp.where(rank < jnp.roll(rank, -1, axis=0), scorer.gain(left, total_at), -jnp.inf)
@@ -67,7 +67,7 @@ def partition(index: SortedColumns, level: Level) -> SortedCut:
     return fold_tiles(index.columns, size, lambda first, best: level.better(best, search_tile(first)), none)
 
 
-def _stable_order(keys: Array, largest: int) -> Array:
+def stable_order(keys: Array, largest: int) -> Array:
     """The stable argsort of each row of `keys`, which run from 0 to `largest`."""
     bits = (keys.shape[1] - 1).bit_length()
     if bits + largest.bit_length() > 32:

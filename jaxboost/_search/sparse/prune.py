@@ -1,0 +1,64 @@
+"""The kernel for one node: bound every segment, and scan only those that can still win.
+
+A bound holds for any subset of a segment's rows, so one serves all the short columns that share it.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxboost._backend import ceil_div
+from jaxboost._backend.arrays import UNCHECKED, stored, take
+from jaxboost._backend.sums import running_sum, sum_together
+from jaxboost._search.index import Level, first_best
+from jaxboost._search.sparse.columns import SEGMENT, Segments, SparseColumns
+from jaxboost._search.sparse.cuts import SparseCut, best_among, sum_along_runs
+
+
+def prune(index: SparseColumns, level: Level) -> SparseCut:
+    """The best cut of a level of one node."""
+    table = jnp.pad(level.table(), ((0, 1), (0, 0)))
+    total = table.sum(0, dtype=table.dtype)[:, None]
+    gains = _column_gains(index, level, table, total)
+    column = first_best(gains[None], level.scorer.tolerance(total), 1, level.ranks(index.feature)[None])[0]
+    winner, inside = index.window(index.longest, index.start[column], index.start[column + 1])
+    slots, node = jax.tree.map(jnp.ravel, (winner.slots, (~inside).astype(jnp.int32)))
+    return best_among(index, level, table, total.T, slots, node)
+
+
+def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array) -> Array:
+    """`[columns]` gains. They are exact for each column that might win or tie, and may be lower for others."""
+    scorer, tuning = level.scorer, index.tuning
+    bound, tolerance = scorer.bounder(table[..., None], total), scorer.tolerance(total)[0]
+    # XLA fetches four numbers as one vector, in less time than two.
+    padded = stored(jnp.pad(table, ((0, 0), (0, -level.channels % 4))), tuning)
+
+    def allows(columns: Array) -> Array | bool:
+        return level.draw is None or level.draw.allows_each(0, take(index.feature, columns))
+
+    def search_tile(tile: Segments, inside: Array, gains: Array) -> Array:
+        step = sum_together(take(padded, tile.slots.row), 1)
+        sums = sum_along_runs(step, tile.opens, tuning)
+        before, after = stored([x[:, : level.channels].T for x in (sums - step, sums)], tuning)
+        is_open = inside[:, 0] & tile.has_cut & (tolerance > 0)  # in a pure node, every cut would tie
+        on_edge = is_open & tile.ends_in_cut & allows(tile.column)
+        reached = jnp.maximum(jnp.where(on_edge, scorer.gain(after, total), -jnp.inf).max(), gains.max())
+        may_win = bound(before[:, None], after[:, None])[0] >= reached - 2 * tolerance
+        survivors = running_sum((is_open & may_win & (scorer.weight(after) > 0)).astype(jnp.int32), tuning)
+        block = min(max(tuning.min_refined_cells // SEGMENT, 1), len(tile))
+
+        def scan(i: Array, gains: Array) -> Array:
+            numbers = jnp.minimum(i * block + jnp.arange(1, block + 1), survivors[-1])  # the last repeats
+            chosen = jnp.searchsorted(survivors, numbers.astype(survivors.dtype))
+            slots = jax.tree.map(lambda x: take(x, chosen).T, tile.slots)
+            steps = take(table, slots.row).at[0].add(take(before, np.s_[:, chosen]).T)
+            outer = jnp.moveaxis(sum_along_runs(steps, slots.opens, tuning), 2, 0)
+            found = scorer.gain(outer, total[..., None])
+            found = jnp.where(slots.can_cut & allows(slots.column), found, -jnp.inf)
+            return gains.at[slots.column].max(found, **UNCHECKED)
+
+        return lax.fori_loop(0, ceil_div(survivors[-1], block), scan, gains)
+
+    none = jnp.full(len(index.feature), -jnp.inf, float)
+    return index.fold_tiles(tuning.tile_sums // level.channels, search_tile, none)
