@@ -59,7 +59,9 @@ def text(rows, words, stored, tf_idf=False):
         word = np.empty(len(row), np.int32)
         for label, chance in enumerate((frequency / leaning, frequency * leaning)):
             word[y[row] == label] = rng.choice(words, (y[row] == label).sum(), p=chance / chance.sum())
-        return sparse.csr_array((np.ones(len(row), np.float32), (row.astype(np.int32), word)), (rows, words)), y
+        return sparse.csr_array(
+            (np.ones(len(row), np.float32), (row.astype(np.int32), word)), (rows, words)
+        ), y
 
     per_row = stored / rows
     (X, y), (X_test, y_test) = make(rows), make(rows // 4)

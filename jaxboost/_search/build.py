@@ -58,13 +58,17 @@ class IndexBuilder:
         incomplete = np.setdiff1d(_incomplete_columns(source), categorical)
         is_table = isinstance(source, Matrix | Sparse) and not is_traced(source)
         may_bin_exactly = max_bins is None and is_table and source.shape[0] >= _MIN_ROWS_FOR_EXACT_BINS
-        return cls(numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, tuning, stored)
+        return cls(
+            numeric, incomplete, categorical, schema.categories, max_bins, may_bin_exactly, tuning, stored
+        )
 
     def require_memory(self, rows: int, copied: int, devices: int = 1) -> None:
         """Refuse to build indexes that cannot fit."""
         if self.stored is not None:
             needed = building_bytes(self.stored) + index_bytes((rows, len(self.categorical)), self.categories)
-            require_memory(needed, f"The index of {self.stored:,} stored values", "Use fewer rows or features.")
+            require_memory(
+                needed, f"The index of {self.stored:,} stored values", "Use fewer rows or features."
+            )
             return
         shape = rows, len(self.numeric) + len(self.categorical)
         bins = BYTE_BINS if self.may_bin_exactly else self.bins

@@ -63,7 +63,9 @@ def best_among(
         """Which slots tie for their node's best gain, and are then highest in each of `preferences`."""
         tied = gains >= by_slot(highest(gains) - tolerance)
         for preference in preferences:
-            tied &= preference == by_slot(highest(jnp.where(tied, preference, jnp.iinfo(preference.dtype).min)))
+            tied &= preference == by_slot(
+                highest(jnp.where(tied, preference, jnp.iinfo(preference.dtype).min))
+            )
         return tied
 
     tied = first_tied(gains, ~level.ranks(feature), -slots.column)

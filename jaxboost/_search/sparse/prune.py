@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._backend import ceil_div
-from jaxboost._backend.arrays import UNCHECKED, stored, take
+from jaxboost._backend.arrays import UNCHECKED, in_row_major, stored, take
 from jaxboost._backend.sums import running_sum, sum_together
 from jaxboost._search.index import Level, first_best
 from jaxboost._search.sparse.columns import SEGMENT, Segments, SparseColumns
@@ -40,12 +40,15 @@ def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array
     def search_tile(tile: Segments, inside: Array, gains: Array) -> Array:
         step = sum_together(take(padded, tile.slots.row), 1)
         sums = sum_along_runs(step, tile.opens, tuning)
-        before, after = stored([x[:, : level.channels].T for x in (sums - step, sums)], tuning)
+        before, after = (in_row_major(x[:, : level.channels].T) for x in (sums - step, sums))
         is_open = inside[:, 0] & tile.has_cut & (tolerance > 0)  # in a pure node, every cut would tie
         on_edge = is_open & tile.ends_in_cut & allows(tile.column)
-        reached = jnp.maximum(jnp.where(on_edge, scorer.gain(after, total), -jnp.inf).max(), gains.max())
-        may_win = bound(before[:, None], after[:, None])[0] >= reached - 2 * tolerance
-        survivors = running_sum((is_open & may_win & (scorer.weight(after) > 0)).astype(jnp.int32), tuning)
+        reached = jnp.where(on_edge, scorer.gain(after, total), -jnp.inf)
+        bounds = jnp.where(
+            is_open & (scorer.weight(after) > 0), bound(before[:, None], after[:, None])[0], -jnp.inf
+        )
+        needed = jnp.maximum(reached.max(), gains.max()) - 2 * tolerance
+        survivors = running_sum((stored(bounds, tuning) > needed).astype(jnp.int32), tuning)
         block = min(max(tuning.min_refined_cells // SEGMENT, 1), len(tile))
 
         def scan(i: Array, gains: Array) -> Array:
