@@ -75,7 +75,7 @@ def memory_meter():
 
 def jaxboost(X, y, work):
     X, learner = (
-        jax.device_put(X) if accelerated() else X,
+        jax.device_put(X) if accelerated() and isinstance(X, np.ndarray) else X,
         jb.Tree(work.depth, min_leaf_rows=work.min_leaf_rows),
     )
     jb.fit(np.arange(4.0)[:, None], [0, 1, 0, 1], 1)  # starts JAX's compiler and runtime

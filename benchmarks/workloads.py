@@ -59,7 +59,7 @@ def text(rows, words, stored, tf_idf=False):
         word = np.empty(len(row), np.int32)
         for label, chance in enumerate((frequency / leaning, frequency * leaning)):
             word[y[row] == label] = rng.choice(words, (y[row] == label).sum(), p=chance / chance.sum())
-        return sparse.csr_array(
+        return sparse.csr_matrix(
             (np.ones(len(row), np.float32), (row.astype(np.int32), word)), (rows, words)
         ), y
 

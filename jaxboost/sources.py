@@ -178,8 +178,9 @@ class Sparse(Table, pickled_as="Sparse"):
     @classmethod
     def of(cls, matrix: Any) -> "Sparse":
         """From a SciPy CSC matrix in canonical form."""
-        longest = 1 << int(np.diff(matrix.indptr).max()).bit_length()
-        spare = rounded_rows(matrix.nnz + longest) - matrix.nnz  # so that similar sizes share compiled code
+        # Sizes are rounded up, and small ones far up, so that similar matrices share compiled code.
+        longest = 1 << max(int(np.diff(matrix.indptr).max()), min(matrix.shape[0], 255)).bit_length()
+        spare = rounded_rows(round_up(matrix.nnz + longest, 2**14)) - matrix.nnz
         values, row_numbers = (np.pad(part, (0, spare)) for part in (matrix.data, matrix.indices))
         return jax.device_put(cls(values, row_numbers, matrix.indptr, matrix.shape[0], longest))
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost._backend import Tuning
+from jaxboost._backend import Tuning, ceil_div
 from jaxboost._core import PyTree, static
 
 T = TypeVar("T")
@@ -59,26 +59,30 @@ class SparseColumns(PyTree):
     def tuned(self, tuning: Tuning, rows: int) -> Self:
         return self.replace(tuning=tuning)
 
-    def window(self, size: int, start: Array, end: Array) -> tuple[Segments, Array]:
-        """`size` segments that hold the slots from `start` to `end`, and which of their slots those are."""
-        first = jnp.minimum(start // SEGMENT, len(self.segments) - size)
-        places = first * SEGMENT + jnp.arange(size * SEGMENT, dtype=start.dtype).reshape(size, SEGMENT)
-        segments = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), self.segments)
-        return segments, (places >= start) & (places < end)
+    def window(self, first: Array | int, size: int) -> Segments:
+        """`size` segments from `first` on, or the last that many."""
+        return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), self.segments)
 
-    def fold_tiles(self, most: int, add: Callable[[Segments, Array, T], T], value: T) -> T:
-        """Fold `add(*window, value)` over tiles of whole columns, of `most` segments if the longest allows."""
-        size = max(most, 2 * self.longest)
-        if size >= len(self.segments):
-            return add(self.segments, jnp.ones(self.segments.slots.row.shape, bool), value)
+    def fold_tiles(self, most: int, add: Callable[[Array, Array, T], T], value: T) -> T:
+        """Fold `add(first, inside, value)` over tiles of whole columns, each in a window from `first` on.
+
+        `inside` marks the tile's own segments in it. A window has `most`, unless a column needs more.
+        """
+        size, count = max(most, 2 * self.longest), len(self.segments)
+        if size >= count:
+            return add(jnp.int32(0), jnp.ones(count, bool), value)
+        last = ceil_div(self.start[-1], SEGMENT)
 
         def add_tile(state: tuple[Array, T]) -> tuple[Array, T]:
             start, value = state
-            after = start // SEGMENT + size
-            end = self.start[jnp.where(after * SEGMENT < self.start[-1], self.segments.column[after], -1)]
-            return end, add(*self.window(size, start, end), value)
+            first = jnp.minimum(start, count - size)
+            end = jnp.where(
+                start + size < last, self.start[self.segments.column[start + size]] // SEGMENT, last
+            )
+            numbers = first + jnp.arange(size, dtype=jnp.int32)
+            return end, add(first, (numbers >= start) & (numbers < end), value)
 
-        return lax.while_loop(lambda state: state[0] < self.start[-1], add_tile, (self.start[0], value))[1]
+        return lax.while_loop(lambda state: state[0] < last, add_tile, (jnp.int32(0), value))[1]
 
 
 def changes(xp: Any, *keys: Any) -> Any:

@@ -12,7 +12,7 @@ from jaxboost._backend import ceil_div
 from jaxboost._backend.arrays import UNCHECKED, in_row_major, stored, take
 from jaxboost._backend.sums import running_sum, sum_together
 from jaxboost._search.index import Level, first_best
-from jaxboost._search.sparse.columns import SEGMENT, Segments, SparseColumns
+from jaxboost._search.sparse.columns import SEGMENT, SparseColumns
 from jaxboost._search.sparse.cuts import SparseCut, best_among, sum_along_runs
 
 
@@ -22,9 +22,8 @@ def prune(index: SparseColumns, level: Level) -> SparseCut:
     total = table.sum(0, dtype=table.dtype)[:, None]
     gains = _column_gains(index, level, table, total)
     column = first_best(gains[None], level.scorer.tolerance(total), 1, level.ranks(index.feature)[None])[0]
-    winner, inside = index.window(index.longest, index.start[column], index.start[column + 1])
-    slots, node = jax.tree.map(jnp.ravel, (winner.slots, (~inside).astype(jnp.int32)))
-    return best_among(index, level, table, total.T, slots, node)
+    slots = jax.tree.map(jnp.ravel, index.window(index.start[column] // SEGMENT, index.longest).slots)
+    return best_among(index, level, table, total.T, slots, (slots.column != column).astype(jnp.int32))
 
 
 def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array) -> Array:
@@ -37,12 +36,13 @@ def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array
     def allows(columns: Array) -> Array | bool:
         return level.draw is None or level.draw.allows_each(0, take(index.feature, columns))
 
-    def search_tile(tile: Segments, inside: Array, gains: Array) -> Array:
+    def search_tile(first: Array, inside: Array, gains: Array) -> Array:
+        tile = index.window(first, len(inside))
         step = sum_together(take(padded, tile.slots.row), 1)
         sums = sum_along_runs(step, tile.opens, tuning)
         before, after = (in_row_major(x[:, : level.channels].T) for x in (sums - step, sums))
-        is_open = inside[:, 0] & tile.has_cut & (tolerance > 0)  # in a pure node, every cut would tie
-        on_edge = is_open & tile.ends_in_cut & allows(tile.column)
+        is_open = inside & tile.has_cut & (tolerance > 0)  # in a pure node, every cut would tie
+        is_open, on_edge = stored((is_open, is_open & tile.ends_in_cut & allows(tile.column)), tuning)
         reached = jnp.where(on_edge, scorer.gain(after, total), -jnp.inf)
         bounds = jnp.where(
             is_open & (scorer.weight(after) > 0), bound(before[:, None], after[:, None])[0], -jnp.inf
@@ -54,7 +54,7 @@ def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array
         def scan(i: Array, gains: Array) -> Array:
             numbers = jnp.minimum(i * block + jnp.arange(1, block + 1), survivors[-1])  # the last repeats
             chosen = jnp.searchsorted(survivors, numbers.astype(survivors.dtype))
-            slots = jax.tree.map(lambda x: take(x, chosen).T, tile.slots)
+            slots = jax.tree.map(lambda x: take(x, first + chosen).T, index.segments.slots)
             steps = take(table, slots.row).at[0].add(take(before, np.s_[:, chosen]).T)
             outer = jnp.moveaxis(sum_along_runs(steps, slots.opens, tuning), 2, 0)
             found = scorer.gain(outer, total[..., None])
