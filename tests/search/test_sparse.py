@@ -38,7 +38,7 @@ def prepared(X, **options):
 
 
 def mixed(seed):
-    """Columns from empty to full, of counts and of real numbers of both signs, with NaN; a signal; weights."""
+    """Columns from empty to full, of counts and of reals of both signs, with NaN; a signal; weights."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((ROWS, FEATURES)).astype(np.float32)
     X[:, ::2] = np.ceil(X[:, ::2])

@@ -19,7 +19,7 @@ class SparseCut(Candidate):
 
 
 def sum_along_runs(steps: Array, opens: Array, tuning: Tuning) -> Array:
-    """The running sum of `[n, ..., channels]` steps, which starts again wherever `[n, ...]` `opens` is set."""
+    """The running sum of `[n, ..., channels]` steps, which restarts where `[n, ...]` `opens` is set."""
     if tuning.is_cpu:
 
         def add(total: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:

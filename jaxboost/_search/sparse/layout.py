@@ -22,12 +22,12 @@ def building_bytes(stored: int) -> int:
 def lay_out(kind: type[Columns], source: Sparse, features: np.ndarray, tuning: Tuning) -> Columns:
     """Index `features` of a concrete matrix. Those with no nonzero value take no room."""
     key, row, value = _entries(source, features)
-    lengths = np.bincount(key, minlength=1)
-    keys = np.flatnonzero(lengths) if len(key) else np.zeros(1, int)
-    size = _size_classes(lengths[keys])
+    counts = np.bincount(key, minlength=1)
+    keys = np.flatnonzero(counts) if len(key) else np.zeros(1, int)
+    size = _size_classes(counts[keys])
     largest_first = np.argsort(~size, kind="stable")  # so that no short column crosses a segment's edge
     keys, size = keys[largest_first], size[largest_first]
-    first_run = np.zeros(len(lengths), np.int32)
+    first_run = np.zeros(len(counts), np.int32)
     first_run[keys] = 2 * np.arange(len(keys))
     run = first_run[key] + (value > 0)
 

@@ -27,7 +27,7 @@ def prune(index: SparseColumns, level: Level) -> SparseCut:
 
 
 def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array) -> Array:
-    """`[columns]` gains. They are exact for each column that might win or tie, and may be lower for others."""
+    """`[columns]` gains. They are exact for columns that might win or tie, and may be lower for others."""
     scorer, tuning = level.scorer, index.tuning
     bound, tolerance = scorer.bounder(table[..., None], total), scorer.tolerance(total)[0]
     # XLA fetches four numbers as one vector, in less time than two.
