@@ -41,8 +41,9 @@ def screen(X: Any, names: Names) -> tuple[Iterable[int], bool]:
     dtype, (low, high) = jnp.result_type(float), column_ranges(X)
     beyond = needs_clipping(np.stack([low, high]), names)
     suspect = _range_might_lose_precision(low, high, X.shape[0], dtype)
-    suspect = suspect if is_sparse(X) else suspect | _sample_loses_precision(X, dtype)
-    return np.flatnonzero(suspect).tolist(), beyond
+    if is_sparse(X):  # which may have too many columns to look at one by one
+        return _inexact_columns(X, np.flatnonzero(suspect), dtype).tolist(), beyond
+    return np.flatnonzero(suspect | _sample_loses_precision(X, dtype)).tolist(), beyond
 
 
 def _range_might_lose_precision(low: np.ndarray, high: np.ndarray, rows: int, dtype: np.dtype) -> np.ndarray:
@@ -64,6 +65,18 @@ def _sample_loses_precision(X: np.ndarray, dtype: np.dtype) -> np.ndarray:
     with np.errstate(over="ignore"):
         rounded = sample.astype(dtype)
     return ((rounded[:, 1:] == rounded[:, :-1]) & (sample[:, 1:] != sample[:, :-1])).any(1)
+
+
+def _inexact_columns(X: Any, features: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Those of `features` of a CSC matrix with a value that `dtype` merges with another, or cannot hold."""
+    part, info = X[:, features], np.finfo(dtype)
+    feature = np.repeat(features, np.diff(part.indptr))
+    values = part.data[np.lexsort((part.data, feature))]
+    with np.errstate(over="ignore"):
+        size, rounded = np.abs(values.astype(float)), values.astype(float).astype(dtype)
+    lost = (size > float(info.max)) | ((size > 0) & (size < 4 * float(info.tiny)))
+    lost[1:] |= (feature[1:] == feature[:-1]) & (rounded[1:] == rounded[:-1]) & (values[1:] != values[:-1])
+    return np.unique(feature[lost])
 
 
 def shift_for(values: np.ndarray, dtype: np.dtype) -> Shift | None:

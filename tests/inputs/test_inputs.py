@@ -20,7 +20,7 @@ from saved.specimens import sample
 from scipy import sparse
 
 import jaxboost as jb
-from jaxboost._inputs import tables
+from jaxboost._inputs import columns, tables
 from jaxboost._inputs.schema import infer
 from jaxboost.sklearn import AdaBoostClassifier
 from jaxboost.sources import Sparse
@@ -199,6 +199,15 @@ def test_large_sparse_input_stays_sparse(monkeypatch):
     assert found.schema == expected.schema
     assert_array_equal(found.source.dense(), expected.source.dense())
     assert halves.nnz == 2 * whole.nnz
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_only_sparse_columns_that_lose_precision_are_read_one_by_one(dtype, monkeypatch):
+    X = sparse.lil_array(sparse.eye_array(1000, dtype=dtype) * 10**9)
+    X[8, 7] = 10**9 + 1
+    read, read_column = set(), columns.read_column
+    monkeypatch.setattr(columns, "read_column", lambda X, j, names: read.add(j) or read_column(X, j, names))
+    assert {j for j, _ in infer(X).schema.conversions} == read == {7}
 
 
 @pytest.mark.slow
