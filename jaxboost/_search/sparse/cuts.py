@@ -1,5 +1,7 @@
 """Scoring every cut among some slots, and choosing the best."""
 
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,6 +10,8 @@ from jaxboost._backend import Tuning
 from jaxboost._backend.arrays import take
 from jaxboost._search.index import Candidate, Level
 from jaxboost._search.sparse.columns import Slots, SparseColumns
+
+T = TypeVar("T")
 
 
 class SparseCut(Candidate):
@@ -18,18 +22,23 @@ class SparseCut(Candidate):
     heavier_left: Array
 
 
-def sum_along_runs(steps: Array, opens: Array, tuning: Tuning) -> Array:
-    """The running sum of `[n, ..., channels]` steps, which restarts where `[n, ...]` `opens` is set."""
+def sum_along_runs(steps: T, opens: Array, tuning: Tuning) -> T:
+    """The running sums of a pytree of `[n, ...]` steps, which restart where `opens` is set.
+
+    `opens` has the first axes of the steps.
+    """
+    opens = jnp.expand_dims(opens, range(opens.ndim, jax.tree.leaves(steps)[0].ndim))
     if tuning.is_cpu:
 
-        def add(total: Array, item: tuple[Array, Array]) -> tuple[Array, Array]:
-            return (jnp.where(item[1][..., None], 0, total) + item[0],) * 2
+        def add(totals: T, item: tuple[T, Array]) -> tuple[T, T]:
+            totals = jax.tree.map(lambda total, step: jnp.where(item[1], 0, total) + step, totals, item[0])
+            return totals, totals
 
-        return lax.scan(add, jnp.zeros_like(steps[0]), (steps, opens))[1]
+        return lax.scan(add, jax.tree.map(lambda x: jnp.zeros_like(x[0]), steps), (steps, opens))[1]
     # Integers wrap around, so the difference from the sum at a run's start is exact.
-    sums = jnp.cumsum(steps, axis=0, dtype=steps.dtype)
     first = lax.cummax(jnp.where(opens, lax.broadcasted_iota(jnp.int32, opens.shape, 0), 0))
-    return sums - jnp.take_along_axis(sums - steps, first[..., None], axis=0)
+    since_first = lambda sums, step: sums - jnp.take_along_axis(sums - step, first, axis=0)  # noqa: E731
+    return jax.tree.map(since_first, jax.tree.map(lax.cumsum, steps), steps)
 
 
 def best_among(

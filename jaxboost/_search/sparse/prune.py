@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend import ceil_div
+from jaxboost._backend import Tuning, ceil_div
 from jaxboost._backend.arrays import UNCHECKED, in_row_major, stored, take
 from jaxboost._backend.sums import running_sum, sum_together
+from jaxboost._search.exact.batch import class_sums
 from jaxboost._search.index import Level, first_best
-from jaxboost._search.sparse.columns import SEGMENT, SparseColumns
+from jaxboost._search.sparse.columns import SEGMENT, Segments, SparseColumns
 from jaxboost._search.sparse.cuts import SparseCut, best_among, sum_along_runs
 
 
@@ -30,17 +31,13 @@ def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array
     """`[columns]` gains. They are exact for columns that might win or tie, and may be lower for others."""
     scorer, tuning = level.scorer, index.tuning
     bound, tolerance = scorer.bounder(table[..., None], total), scorer.tolerance(total)[0]
-    # XLA fetches four numbers as one vector, in less time than two.
-    padded = stored(jnp.pad(table, ((0, 0), (0, -level.channels % 4))), tuning)
 
     def allows(columns: Array) -> Array | bool:
         return level.draw is None or level.draw.allows_each(0, take(index.feature, columns))
 
     def search_tile(first: Array, inside: Array, gains: Array) -> Array:
         tile = index.window(first, len(inside))
-        step = sum_together(take(padded, tile.slots.row), 1)
-        sums = sum_along_runs(step, tile.opens, tuning)
-        before, after = (in_row_major(x[:, : level.channels].T) for x in (sums - step, sums))
+        before, after = _sums_at_edges(tile, level, table, tuning)
         is_open = inside & tile.has_cut & (tolerance > 0)  # in a pure node, every cut would tie
         is_open, on_edge = stored((is_open, is_open & tile.ends_in_cut & allows(tile.column)), tuning)
         reached = jnp.where(on_edge, scorer.gain(after, total), -jnp.inf)
@@ -65,3 +62,19 @@ def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array
 
     none = jnp.full(len(index.feature), -jnp.inf, float)
     return index.fold_tiles(tuning.tile_sums // level.channels, search_tile, none)
+
+
+def _sums_at_edges(tile: Segments, level: Level, table: Array, tuning: Tuning) -> tuple[Array, Array]:
+    """The `[channels, segments]` sums from the start of a run to the start and the end of each segment."""
+    if (
+        level.scorer.one_class_a_row and level.scorer.is_pair
+    ):  # one signed word holds a row's class and weight
+        words = take(stored(table[:, 0] - table[:, 1], tuning), tile.slots.row)
+        steps = stored(class_sums(*sum_together((words, jnp.abs(words)), 1)), tuning)
+        after = jnp.stack(sum_along_runs(steps, tile.opens, tuning))
+        return stored((after - jnp.stack(steps), after), tuning)
+    # XLA fetches four numbers as one vector, in less time than two.
+    padded = stored(jnp.pad(table, ((0, 0), (0, -level.channels % 4))), tuning)
+    step = sum_together(take(padded, tile.slots.row), 1)
+    after = sum_along_runs(step, tile.opens, tuning)
+    return in_row_major((after - step)[:, : level.channels].T), in_row_major(after[:, : level.channels].T)
