@@ -65,7 +65,7 @@ def best_among(
     feature, tolerance = take(index.feature, slots.column), scorer.tolerance(totals.T)
     can_cut = slots.can_cut & (node < level.width)
     if level.draw is not None:
-        can_cut &= level.draw.allows_each(own, feature)
+        can_cut &= level.draw.in_window(take(level.draw.place, feature), by_slot(level.draw.start))
     gains = jnp.where(can_cut, scorer.gain(outer.T, by_slot(totals).T), -jnp.inf)
 
     def first_tied(gains: Array, *preferences: Array) -> Array:

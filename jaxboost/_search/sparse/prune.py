@@ -33,7 +33,8 @@ def _column_gains(index: SparseColumns, level: Level, table: Array, total: Array
     bound, tolerance = scorer.bounder(table[..., None], total), scorer.tolerance(total)[0]
 
     def allows(columns: Array) -> Array | bool:
-        return level.draw is None or level.draw.allows_each(0, take(index.feature, columns))
+        draw = level.draw
+        return draw is None or draw.in_window(take(draw.place, take(index.feature, columns)), draw.start[0])
 
     def search_tile(first: Array, inside: Array, gains: Array) -> Array:
         tile = index.window(first, len(inside))
