@@ -49,7 +49,7 @@ def _entries(source: Sparse, features: np.ndarray) -> list[np.ndarray]:
     width, stored = source.shape[1], source.nnz
     key = np.repeat(2 * np.arange(width, dtype=np.uint32), np.diff(np.asarray(source.starts)))
     row = np.asarray(source.row_numbers)[:stored].astype(row_dtype(source.rows))
-    value = sort_keys(np, np.asarray(source.values, jnp.result_type(float))[None, :stored], [False])[0]
+    value = sort_keys(np, np.asarray(source.values, jnp.result_type(float))[None, :stored], [False])[0][0]
     entries, kept = [key, row, value], value != 0
     if len(features) < width:
         kept &= np.isin(key >> 1, features)
@@ -80,7 +80,7 @@ def _padded_lengths(lengths: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, 
 
 def _towards_zero(run: np.ndarray, value: np.ndarray) -> np.ndarray:
     """The order of the entries by run, and within each by falling size."""
-    order = host_argsort(-np.abs(value)[None])[0][0].copy()
+    order = host_argsort(-np.abs(value)[None], np.zeros(1, bool))[0][0].copy()
     # Sorting words that pack key and place is several times faster than a stable argsort.
     words = run[order].astype(np.int64)
     words <<= 32
