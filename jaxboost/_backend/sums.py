@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +13,10 @@ from jax import Array, lax
 from jaxboost._backend.arrays import UNCHECKED
 from jaxboost._backend.sizes import ceil_div
 from jaxboost._backend.tuning import CPU, Tuning
-
-T = TypeVar("T")
+from jaxboost._core.reductions import sum_together
 
 _MAX_MASKED_GROUPS = 16
 _BLOCK = 256
-
-
-def sum_together(arrays: T, axis: int) -> T:
-    """Sum a pytree of arrays of one shape in one pass. On a CPU, they are then never stored."""
-    zeros = jax.tree.map(lambda array: np.zeros((), array.dtype), arrays)
-    return lax.reduce(arrays, zeros, functools.partial(jax.tree.map, lax.add), (axis,))
 
 
 def running_sum(steps: Array, tuning: Tuning) -> Array:
@@ -132,14 +125,23 @@ steady_sum.defjvps(lambda tangent, _, __: tangent.sum())
 
 def _by_digits(values: Array, add: Callable[[list[Array]], list[Array]]) -> Array:
     """Cut values of size at most 2 into whole-number digits, short enough that `add` sums them exactly."""
-    bits = max(jnp.iinfo(jnp.result_type(int)).bits - 2 - len(values).bit_length(), 1)
+    precision, length = jnp.finfo(values.dtype).nmant, len(values).bit_length()
+    bits = max(min(jnp.iinfo(jnp.result_type(int)).bits - 2 - length, precision - 2), 1)
     digits = []
-    for _ in range(math.ceil((jnp.finfo(values.dtype).nmant + 1 + len(values).bit_length() // 2) / bits)):
-        digits.append(jnp.round(values * 2.0**bits))
-        values = values * 2.0**bits - digits[-1]
+    for _ in range(math.ceil((precision + 1 + length // 2) / bits)):
+        values = values * 2.0**bits
+        digits.append(_nearest_integer(values))
+        values -= digits[-1].astype(values.dtype)
     sums = add([digit.astype(int) for digit in digits])
     places = [total.astype(values.dtype) * 2.0 ** (-bits * i) for i, total in enumerate(sums, 1)]
     return functools.reduce(lax.add, reversed(places))
+
+
+def _nearest_integer(values: Array) -> Array:
+    """Round floats of size up to `2**(nmant - 1)`. A CPU's own conversion checks the range, and is slower."""
+    shift = np.array(1.5 * 2.0 ** jnp.finfo(values.dtype).nmant, values.dtype)  # its last bit is worth 1
+    whole = np.dtype(f"i{shift.itemsize}")
+    return lax.bitcast_convert_type(values + shift, whole) - shift.view(whole)
 
 
 def exclusive_sum(values: Array) -> Array:

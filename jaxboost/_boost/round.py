@@ -9,7 +9,7 @@ from jax import Array
 from jaxboost._backend import jit
 from jaxboost._backend.arrays import scramble
 from jaxboost._boost.state import Carry
-from jaxboost._core import Status, Targets, Task, as_key, first_status
+from jaxboost._core import Status, Targets, Task, any_true, as_key, first_status
 from jaxboost._model.records import Info, is_random
 from jaxboost._search.features import Features
 from jaxboost.learners.base import next_state
@@ -43,7 +43,7 @@ def _round(features: Features, carry: Carry) -> tuple[Carry, Info]:
     step = rule.weigh(votes, before, carry.distribution, targets)
 
     # A round that does not count has alpha 0, which freezes the state with no copy of it.
-    finite = jnp.isfinite(jnp.abs(votes).max()) & (before.alpha_sum + step.alpha < _MAX_ALPHA_SUM)
+    finite = ~any_true(~jnp.isfinite(votes)) & (before.alpha_sum + step.alpha < _MAX_ALPHA_SUM)
     alpha = jnp.where(running & finite, step.alpha, 0)
     after = rule.update(before, alpha, jnp.where(finite, votes, 0), targets)
     distribution = rule.distribution(after, targets)

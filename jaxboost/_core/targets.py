@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxboost._core.pytree import PyTree, static
+from jaxboost._core.reductions import any_true, highest
 from jaxboost._core.status import Status, first_status, require
 
 Kind = Literal["classes", "multilabel", "regression"]
@@ -92,7 +93,7 @@ class Targets(PyTree):
 
     @classmethod
     def of(cls, y: Array, weights: Array, labels: Labels) -> "Targets":
-        scaled = weights / lax.stop_gradient(weights.max())
+        scaled = weights / highest(weights)
         scaled += jnp.where((weights > 0) & (scaled < LEAST_WEIGHT), LEAST_WEIGHT, 0)
         scaled /= scaled.sum()
         return cls(y, scaled, jnp.log(lax.stop_gradient(scaled)), labels)
@@ -111,10 +112,19 @@ class Targets(PyTree):
             return self.signs * scores
         return jnp.take_along_axis(scores, self.y[:, None], axis=1, mode="clip")[:, 0]
 
+    def _is_wrong(self, scores: Array) -> Array:
+        """`labels.decide(scores) != y`. With many classes, it takes one pass to look for a better one."""
+        labels = self.labels
+        if labels.binary or labels.kind == "multilabel":
+            return labels.decide(scores) != self.y
+        own, y, place = self.own(scores)[:, None], self.y[:, None], jnp.arange(labels.outputs)[None]
+        behind = jnp.where(place < y, scores < own, scores <= own)
+        return any_true(jnp.where(labels.present[None], ~behind, place == y), axis=1)
+
     def error(self, scores: Array) -> Array:
         """The weighted share of wrong predictions, or 1 - R^2 for regression."""
         if self.labels.kind != "regression":
-            wrong = (self.labels.decide(scores) != self.y).astype(float)
+            wrong = self._is_wrong(scores).astype(float)
             return (self.weights * (wrong if wrong.ndim == 1 else wrong.mean(1))).sum()
         spread, residual = (
             jnp.where(self.weights > 0, self.y - x, 0) for x in ((self.weights * self.y).sum(), scores)
@@ -131,19 +141,19 @@ def encode(y: Array, weights: Array, classes: Array, kind: Kind) -> tuple[Target
     """Rows as `Targets`, and the status that their values call for."""
     if kind == "regression":
         codes, present = y.astype(float), jnp.ones(1, bool)
-        known = jnp.isfinite(codes).all()
+        unknown = any_true(~jnp.isfinite(codes))
     else:
         method = "compare_all" if len(classes) <= 32 else "scan"
         comparable = classes.astype(float) if y.dtype == bool else classes
         codes = jnp.searchsorted(comparable, y, method=method)
         codes = jnp.minimum(codes, len(classes) - 1).astype(jnp.int32)
-        known = ((classes[codes] == y) & (y % 1 == 0)).all()
+        unknown = any_true((classes[codes] != y) | (y % 1 != 0))
         if kind == "multilabel":
             present = jnp.ones(y.shape[1], bool)
         else:
             present = jnp.zeros(max(len(classes), 2), bool).at[codes].max(weights > 0)
-    weighable = ((weights >= 0) & jnp.isfinite(weights)).all() & (weights > 0).any()
-    status = first_status({Status.BAD_LABELS: ~known, Status.BAD_WEIGHTS: ~weighable})
+    weighable = ~any_true((weights < 0) | ~jnp.isfinite(weights)) & any_true(weights > 0)
+    status = first_status({Status.BAD_LABELS: unknown, Status.BAD_WEIGHTS: ~weighable})
     # Harmless stand-ins keep NaN out of the search, and out of the other runs of a batch.
     labels = Labels(classes, present, kind, own_link=True)
-    return Targets.of(jnp.where(known, codes, 0), jnp.where(weighable, weights, 1), labels), status
+    return Targets.of(jnp.where(unknown, 0, codes), jnp.where(weighable, weights, 1), labels), status

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost._backend.sums import steady_sum
-from jaxboost._core import Kind, Labels, PyTree, Settings, Targets, Task, positive
+from jaxboost._core import Kind, Labels, PyTree, Settings, Targets, Task, highest, positive
 from jaxboost.rules.links import one_vs_rest_logits
 
 NEGLIGIBLE = 1e-6
@@ -114,7 +114,9 @@ class Rule(Settings):
         error = (distribution.weights * self.losses(votes, targets)).sum()
         alpha = jnp.asarray(self.learning_rate, float)
         # A sure learner need not outvote the others at once, so go on until the ensemble is right too.
-        perfect = (error == 0) & (targets.error(state.scores + alpha * votes) == 0)
+        perfect = lax.cond(
+            error == 0, lambda: targets.error(state.scores + alpha * votes) == 0, lambda: False
+        )
         useless = (distribution.weights * _magnitude(votes, distribution.weights)).sum() < NEGLIGIBLE
         return Step(jnp.where(useless & ~perfect, 0, alpha), error, perfect, useless)
 
@@ -202,7 +204,7 @@ def scaled_weights(
         weights = weights[:, None] * targets.labels.present.astype(weights.dtype)[None]
         log_weights, exponents = log_weights[:, None], exponents - jnp.log(targets.labels.present.sum())
     counted = (weights > 0) & among
-    log_unit = lax.stop_gradient(jnp.where(counted, exponents + log_weights, -jnp.inf).max())
+    log_unit = highest(jnp.where(counted, exponents + log_weights, -jnp.inf))
     exponents = jnp.minimum(exponents - jnp.where(log_unit > -jnp.inf, log_unit, 0), _MAX_EXPONENT)
     # Only rounding, at margins near 1 / eps, can take a counted term past 1.
     return jnp.minimum(weights * jnp.exp(exponents), 2), log_unit, counted

@@ -2,10 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxboost._core import Labels, Targets, first_highest
 from jaxboost.rules.base import NEGLIGIBLE, Distribution, Rule, RuleState, Step, scaled_weights
+
+_MIN_BRANCH_ROWS = 2**13  # from here on, a skipped `exp` of each row repays the branch that skips it
+_LEAST_PLAIN_ERROR = 1e-15  # far above the sum of all the weights that underflow
 
 
 class Discrete(Rule, saved_as="Discrete"):
@@ -94,9 +97,19 @@ def error_and_odds(
     The error can underflow to zero while rows are still wrong, so it is summed as a logarithm.
     """
     losses = rule.losses(votes, targets)
-    terms, log_unit, _ = scaled_weights(rule.log_weights(state.margins), targets, losses > 0)
-    perfect = log_unit == -jnp.inf
-    log_error = jnp.log(jnp.where(perfect, 1, (terms * losses).sum())) + log_unit - distribution.log_total
+
+    def from_margins() -> Array:
+        terms, log_unit, _ = scaled_weights(rule.log_weights(state.margins), targets, losses > 0)
+        error = jnp.where(log_unit == -jnp.inf, 1, (terms * losses).sum())
+        return jnp.log(error) + log_unit - distribution.log_total
+
+    if len(losses) < _MIN_BRANCH_ROWS:
+        log_error = from_margins()
+    else:
+        error = (distribution.weights * losses).sum()
+        from_weights = lambda: jnp.log(jnp.maximum(error, _LEAST_PLAIN_ERROR))  # noqa: E731
+        log_error = lax.cond(error > _LEAST_PLAIN_ERROR, from_weights, from_margins)
+    perfect = log_error == -jnp.inf
     log_error = jnp.minimum(jnp.where(perfect, -1, log_error), -NEGLIGIBLE)
     return jnp.where(perfect, 0, jnp.exp(log_error)), jnp.log(-jnp.expm1(log_error)) - log_error, perfect
 

@@ -12,7 +12,9 @@ from scipy import special, stats
 
 import jaxboost as jb
 from jaxboost._backend.tuning import default_tuning
+from jaxboost._core import encode
 from jaxboost.learners.base import _draw_rows
+from jaxboost.rules.discrete import error_and_odds
 from jaxboost.rules.links import one_vs_rest_logits
 from jaxboost.samplers import _poisson_quantile, _uniform
 
@@ -107,6 +109,28 @@ def test_files_of_format_1_keep_their_probabilities(name):
     doubled = 2 * np.asarray(model.decision_function(X))
     logits = doubled if doubled.ndim == 2 else np.outer(doubled, [0, 1])
     np.testing.assert_allclose(model.predict_proba(X), special.softmax(logits, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize("margin", [1.0, 200.0])
+@pytest.mark.parametrize("rows", [100, 10_000])
+def test_the_odds_of_an_error_are_exact_even_if_it_underflows(rows, margin):
+    rule, wrong = jb.Discrete(), np.arange(rows) < 7
+    targets = encode(np.ones(rows, int), np.ones(rows), np.arange(2), "classes")[0]
+    state = rule.start(targets).replace(margins=jnp.where(wrong, margin, 0))
+    odds = jax.jit(
+        lambda votes: error_and_odds(rule, votes, state, rule.distribution(state, targets), targets)
+    )
+    _, log_odds, perfect = odds(np.where(wrong, -1.0, 1.0))
+    assert log_odds == pytest.approx(np.log((rows - 7) / 7) + margin, rel=1e-6)
+    assert not perfect and odds(np.ones(rows))[2]
+
+
+def test_the_error_counts_the_rows_whose_decision_is_wrong():
+    rng = np.random.default_rng(0)
+    y, scores = rng.integers(5, size=500), rng.integers(3, size=(500, 5)).astype(np.float32)
+    targets = encode(y, np.ones(500), np.arange(5), "classes")[0]
+    targets = targets.replace(labels=targets.labels.replace(present=np.arange(5) != 1))
+    assert targets.error(scores) == pytest.approx(np.mean(targets.labels.decide(scores) != y))
 
 
 def test_bootstrap_counts_are_poisson():
