@@ -1,5 +1,7 @@
 """Samplers choose the rows that each weak learner sees. It is still weighed and judged on all rows."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -121,13 +123,13 @@ def _uniform(key: Array, rows: int) -> Array:
 
 def _poisson_quantile(mean: Array, level: Array) -> Array:
     """Summed term by term for a small mean, and by the Cornish-Fisher expansion for a large one."""
-    term = reached = jnp.exp(-mean)
-    count = jnp.zeros_like(mean)
+    power = reached = jnp.exp(-mean)
+    count = jnp.zeros(mean.shape, jnp.int32)
     for k in range(1, 15):
-        count += (level > reached).astype(mean.dtype)
-        term *= mean * (1 / k)
-        reached += term
+        count += (level > reached).astype(jnp.int32)
+        power *= mean
+        reached += power * (1 / math.factorial(k))
     normal = 2**0.5 * lax.erf_inv(2 * level - 1)
     root = jnp.sqrt(jnp.maximum(mean, 4))
     expanded = jnp.round(mean + root * normal + (normal**2 - 1) / 6 - (2 * normal + normal**3) / (72 * root))
-    return jnp.where(mean < 4, count, jnp.maximum(expanded, 0))
+    return jnp.where(mean < 4, count.astype(mean.dtype), jnp.maximum(expanded, 0))

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -71,6 +72,17 @@ def stored(arrays: T, tuning: Tuning) -> T:
 def in_row_major(array: Array) -> Array:
     """Store `array` with its last axis innermost, whatever the layout that it was made in."""
     return lax.optimization_barrier(array.ravel()).reshape(array.shape)
+
+
+@jax.custom_batching.custom_vmap
+def runs_innermost(array: Array) -> Array:
+    """`array`. Under `vmap`, it is stored with the mapped axis innermost."""
+    return array
+
+
+@runs_innermost.def_vmap
+def _store_runs_innermost(_: int, __: Any, array: Array) -> tuple[Array, bool]:
+    return jnp.moveaxis(in_row_major(jnp.moveaxis(array, 0, -1)), -1, 0), True
 
 
 def fold_tiles(length: int, size: int, add: Callable[[Array, T], T], start: T) -> T:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxboost._backend import trial
-from jaxboost._backend.arrays import in_row_major
+from jaxboost._backend.arrays import in_row_major, runs_innermost, take
 from jaxboost._backend.sums import sum_together
 from jaxboost._search.exact.batch import Batch, SortedCut
 from jaxboost._search.exact.columns import SortedColumns
@@ -56,10 +56,15 @@ def choose_kernel(index: SortedColumns, scorer: SplitScorer, shape: tuple[int, .
 
 def best_cuts(index: SortedColumns, level: Level) -> SortedCut:
     """The best cut of each node in a narrow level."""
+    # One more row, which adds nothing, stands for the padding of the columns.
+    pad = lambda array: jnp.pad(array, [(0, 1)] + [(0, 0)] * (array.ndim - 1))  # noqa: E731
+    node, statistics = jax.tree.map(pad, (level.node, level.statistics))
+    if index.tuning.is_cpu:  # where transposing is slow, so it is done before rows are spread over channels
+        statistics = tuple(part.replace(amounts=runs_innermost(part.amounts)) for part in statistics)
+    level = level.replace(node=node, statistics=statistics)
     table = level.table()[:, :, None]
     if level.width > 1:
         table = jnp.where(level.node[:, None, None] == jnp.arange(level.width)[None, None], table, 0)
-    table = jnp.pad(table, ((0, 1), (0, 0), (0, 0)))
     ranks = jnp.broadcast_to(level.ranks(index.feature), (level.width, index.columns))
     return _batchable_search(level.scorer)(index, table, level.allows(index.feature), ranks)
 
@@ -109,10 +114,11 @@ def _search(
     batch = jnp.arange(len(column))
     left, whole = weight[position, batch], scorer.weight(total)
     # Rows of other nodes, and absent ones, add no weight. Step over them.
-    lighter = (weight[:, None] < jnp.stack([left, left + 1, whole])[None]).astype(jnp.int32)
-    if index.tuning.is_cpu and len(column) > 1:  # there, only a plain sum is vectorised across the batch
-        low, high, last = lighter.sum(0, dtype=jnp.int32)
+    limits = jnp.stack([left, left + 1, whole])
+    if index.tuning.is_cpu and len(column) > 1:
+        low, high, last = _count_below(weight, limits)
     else:
+        lighter = (weight[:, None] < limits[None]).astype(jnp.int32)
         low, high, last = sum_together(jnp.unstack(lighter, axis=1), 0)
     return SortedCut(
         gain=gains[batch, column],
@@ -124,6 +130,17 @@ def _search(
         last=rows[last, batch],
         heavier_left=left >= whole - left,
     )
+
+
+def _count_below(ordered: Array, limits: Array) -> Array:
+    """How many of `[positions, batch]` rising values are below each of `[k, batch]` limits, by bisection."""
+    batch, bits = jnp.arange(ordered.shape[1])[None], len(ordered).bit_length()
+
+    def next_bit(i: Array, count: Array) -> Array:
+        trial = jnp.minimum(count + (2 ** (bits - 1) >> i).astype(count.dtype), len(ordered))
+        return jnp.where(take(ordered, (trial - 1, batch)) < limits, trial, count)
+
+    return jax.lax.fori_loop(0, bits, next_bit, jnp.zeros(limits.shape, jnp.int32))
 
 
 def _total(table: Array) -> Array:

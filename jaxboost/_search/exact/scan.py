@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost._backend import ceil_div, round_up
+from jaxboost._backend import ceil_div, round_up, thread_count
 from jaxboost._backend.arrays import Sums, add_up, in_row_major, take
 from jaxboost._backend.sums import Swept, empty_sweep, sweep
+from jaxboost._core import any_true
 from jaxboost._search.exact.batch import Batch, class_weights
 from jaxboost._search.exact.columns import SEGMENT, SortedColumns
 
 VECTOR = 8
 _LEAST_LOOP = 64  # LLVM unrolls a shorter loop before it can vectorise it, and that takes twice as long
+_MAX_LOOPS = 4  # each is compiled by itself
 
 
 def scan_columns(search: Batch) -> Array:
@@ -107,7 +109,7 @@ def scan_boundaries(search: Batch) -> Array:
     attributes in decision tree generation"). That holds for any weights.
     """
     index, scorer, table, total = search.index, search.scorer, search.table, search.total
-    (channels, batch), used = total.shape, table.max(2) > 0
+    (channels, batch), used = total.shape, any_true(table > 0, axis=2)
     # The range of classes that each row has in any search. It is empty for a row that is in none.
     channel = lax.broadcasted_iota(jnp.uint32, used.shape, 1)
     first, end = jnp.where(used, channel, channels).min(1), jnp.where(used, channel + 1, 0).max(1)
@@ -137,7 +139,9 @@ def scan_boundaries(search: Batch) -> Array:
         start = jnp.uint32(0), *empty_sweep(total.shape, table.dtype)
         return lax.while_loop(lambda state: state[0] < len(rows), score_next, start)[2]
 
-    return lax.map(scan_column, jnp.arange(index.columns)).T
+    # A loop runs on one core, and XLA runs separate loops at the same time.
+    shares = np.array_split(np.arange(index.columns), min(thread_count(), _MAX_LOOPS, index.columns))
+    return jnp.concatenate([lax.map(scan_column, columns) for columns in shares]).T
 
 
 def _at(array: Array, i: Array) -> Array:
