@@ -5,25 +5,47 @@ of a study, the figure names the row and the subject names the column.
 """
 
 import dataclasses
+import itertools
 
 import fits
 import jax
 import numpy as np
 from fits import in_new_process, timed
-from workloads import WORKLOADS, Workload, spheres
+from workloads import WORKLOADS, Workload, spheres, tabular_file
 
 import jaxboost as jb
 
 
+def _first_call(name, depth, through_estimator):
+    """The seconds for 200 rounds and for the held-out rows' labels and probabilities, after the imports."""
+    from jaxboost.sklearn import AdaBoostClassifier
+
+    X, y, X_test, _ = WORKLOADS[name].load()
+
+    def fit_and_predict():
+        if through_estimator:
+            model = AdaBoostClassifier(jb.Tree(depth), n_estimators=200).fit(X, y)
+        else:
+            model = jb.fit(X, y, 200, learner=jb.Tree(depth), progress=False)
+        return model.predict(X_test), model.predict_proba(X_test)
+
+    return timed(fit_and_predict)[0]
+
+
 def first(libraries):
-    """the first fit in a new process (breast cancer, 200 stumps), then a grid search"""
+    """the first fit and prediction in a new process (200 rounds), then a second fit and a grid search"""
     from sklearn.model_selection import GridSearchCV
 
     from jaxboost.sklearn import AdaBoostClassifier
 
+    has_spambase = tabular_file("spambase").exists()
+    for name, depth in itertools.product(["small", *["spambase"] * has_spambase], (1, 3, 6, 12)):
+        figure = f"first fit and prediction: {name}, " + ("stumps" if depth == 1 else f"depth {depth}")
+        for subject, through_estimator in (("jaxboost", False), ("jaxboost.sklearn", True)):
+            yield figure, subject, in_new_process(_first_call, name, depth, through_estimator), "s"
     X, y, *_ = WORKLOADS["small"].load()
-    for figure in ("the first fit", "the second fit"):
-        yield figure, "jaxboost", timed(lambda: jb.fit(X, y, 200))[0], "s"
+    jb.fit(X, y, 200)
+    yield "the second fit", "jaxboost", timed(lambda: jb.fit(X, y, 200))[0], "s"
     events = []
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
     grid = {"n_estimators": [20, 50, 200], "learning_rate": [0.1, 0.5, 1]}

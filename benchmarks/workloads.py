@@ -84,9 +84,13 @@ def breast_cancer():
     return split(*load_breast_cancer(return_X_y=True))
 
 
+def tabular_file(name):
+    return Path(os.environ.get("JAXBOOST_DATA", "JAXBOOST_DATA")) / "tabular" / f"{name}.npz"
+
+
 def tabular(name):
     """A data set from the folder named by JAXBOOST_DATA. Peers get missing values as -1."""
-    archive = np.load(Path(os.environ.get("JAXBOOST_DATA", "JAXBOOST_DATA")) / "tabular" / f"{name}.npz")
+    archive = np.load(tabular_file(name))
     X, y = np.nan_to_num(archive["X"].astype(np.float32), nan=-1), archive["y"]
     if "is_test" not in archive:
         return split(X, y)

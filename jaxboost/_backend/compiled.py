@@ -6,11 +6,12 @@ shapes gets its own copy of the function here, and dropping a copy frees its pro
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,31 @@ class jit:
     def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
         return self._copy_for(args, kwargs).jitted.eval_shape(*args, **kwargs)
 
+    def has_run(self, *args: Any, **kwargs: Any) -> bool:
+        """Whether a program for arguments of this structure and these shapes is kept."""
+        return self._copy_for(args, kwargs).jitted._cache_size() > 0
+
+    @contextlib.contextmanager
+    def compiling(self, *args: Any, **kwargs: Any) -> Iterator[Callable[[], bool]]:
+        """Compile for a later call on another thread, during this context. Gives a test for "still at it".
+
+        The arguments may be only shapes. They are traced here, under the caller's settings.
+        """
+        copy = self._copy_for(args, kwargs)
+        lowered = copy.jitted.lower(*args, **kwargs)
+
+        def compile_it() -> None:
+            _thread.calling = copy
+            with contextlib.suppress(Exception):  # the call will raise it
+                lowered.compile()
+
+        thread = threading.Thread(target=compile_it)
+        with contextlib.suppress(RuntimeError):  # no thread starts once the main one has ended
+            thread.start()
+        yield thread.is_alive
+        if thread.is_alive():
+            thread.join()
+
     def _cache_size(self) -> int:
         """The number of programs that are kept, under JAX's name for it."""
         with _lock:
@@ -73,7 +99,8 @@ class jit:
     def _copy_for(self, args: Any, kwargs: Any) -> _Copy:
         require_unforked()
         # The key only groups programs for dropping. `jax.jit` still tells types and static values apart.
-        key = (self, *[getattr(leaf, "shape", ()) for leaf in jax.tree_util.tree_leaves((args, kwargs))])
+        leaves, structure = jax.tree_util.tree_flatten((args, kwargs))
+        key = (self, structure, *[getattr(leaf, "shape", ()) for leaf in leaves])
         with _lock:
             copy = _copies.get(key)
             if copy is None:

@@ -9,17 +9,23 @@ import numpy as np
 from jaxboost._backend import next_power_of_two
 from jaxboost._boost.loop import assemble, info_shapes, run_rounds
 from jaxboost._boost.monitor import Checkpoint, ProgressBar
-from jaxboost._boost.state import State
+from jaxboost._boost.state import Carry, State
 from jaxboost._boost.stopping import Validation
 from jaxboost._core import Status, size_in_bytes
 from jaxboost._model.model import Model
 from jaxboost._model.records import Info, take_rounds
-from jaxboost._search.features import Data
+from jaxboost._search.features import Data, Features
 from jaxboost.learners import Nodes
 
 _CHUNK_BYTES = 2**24
 _CHUNK_SECONDS = 0.5
 _MIN_TRIMMED_NODES = 256
+
+
+def chunk_length(carry: Carry, features: Features) -> int:
+    """The most rounds in one call of the loop."""
+    size = size_in_bytes(info_shapes(carry, features))
+    return max(1, min(features.tuning.chunk_rounds, _CHUNK_BYTES // size))
 
 
 class ChunkedFit:
@@ -29,9 +35,8 @@ class ChunkedFit:
         self._features, self._earlier = data.features, earlier
         # Replaced whole, so that Ctrl-C cannot catch the state and the records out of step.
         self._reached: tuple[State, list[Info]] = state, []
-        tuning, size = data.features.tuning, size_in_bytes(info_shapes(state.carry, data.features))
-        self._length = max(1, min(tuning.chunk_rounds, _CHUNK_BYTES // size))
-        self._count = _CHUNK_SECONDS * tuning.cells_a_second / math.prod(data.shape)
+        self._length = chunk_length(state.carry, data.features)
+        self._count = _CHUNK_SECONDS * data.features.tuning.cells_a_second / math.prod(data.shape)
 
     @property
     def done(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from jaxboost._backend import beside_data
 from jaxboost._boost.chunks import ChunkedFit
 from jaxboost._boost.config import Config
+from jaxboost._boost.first_call import starting
 from jaxboost._boost.loop import MAX_ROUNDS, assemble, run_rounds
 from jaxboost._boost.metrics import Choice
 from jaxboost._boost.monitor import Checkpoint, ProgressBar
@@ -85,8 +86,8 @@ def fit(
         resume = resume.truncate(int(resume.rounds_used))  # the new rounds follow the best one
     data = config.learner.prepare(X if resume is None or isinstance(X, Data) else resume.encode(X))
     start = Start.of(config, data, y, weights, num_classes=num_classes, resume=resume)
-    state = start.state(data)
-    held_out = Validation.of(validation, patience, metric, state)
+    with starting(start, data, validation) as state:
+        held_out = Validation.of(validation, patience, metric, state)
     total = rounds + (0 if resume is None else resume.rounds)
 
     if is_traced(state, data, validation):

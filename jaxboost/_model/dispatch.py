@@ -84,7 +84,9 @@ def _predict_concrete(model: Fitted, link: links.Link, source: Source) -> Any:
     """`link` of the scores, on the host or on the default device, whichever needs no copy."""
 
     def linked(scores: Any) -> Any:
-        return scores if link is links.identity else _link(link, cached(model, _settings), scores)
+        if link is links.labels and isinstance(scores, np.ndarray):  # NumPy gives the same, with no program
+            return link(cached(model, _host_voting), scores)  # type: ignore[arg-type]
+        return scores if link is links.identity else _link(link, cached(model, _voting), scores)
 
     rows, used = source.shape[0], int(model.rounds_used)
     is_packable = type(model.learner) is Tree and used and rows and isinstance(source, Matrix)
@@ -98,9 +100,12 @@ def _whole(model: Fitted) -> tuple[Ensemble, Array]:
     return on_default_device((model.ensemble, model.status_code))
 
 
-def _settings(model: Fitted) -> Ensemble:
-    """The ensemble without its rounds, which is all that a link needs."""
-    return on_default_device(model.ensemble.replace(hypotheses=None, alpha=None))
+def _voting(model: Fitted) -> Ensemble:
+    return on_default_device(model.ensemble.voting())
+
+
+def _host_voting(model: Fitted) -> Ensemble:
+    return on_host(model.ensemble.voting())
 
 
 def _packed(model: Fitted) -> PackedTrees:
@@ -125,8 +130,8 @@ def _select_rounds(model: Fitted, index: np.ndarray) -> Ensemble:
     if not model.rounds:
         rounds = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), rounds)
     hypotheses, alpha = take_rounds(rounds, np.minimum(index, max(used - 1, 0)))
-    chosen = cached(model, _settings).replace(hypotheses=hypotheses, alpha=np.where(index < used, alpha, 0))
-    return jax.device_put(chosen)
+    alpha, learner = np.where(index < used, alpha, 0), on_default_device(model.learner)
+    return jax.device_put(cached(model, _voting).replace(hypotheses=hypotheses, alpha=alpha, learner=learner))
 
 
 _scores = jit(Ensemble.scores)

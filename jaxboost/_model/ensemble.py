@@ -28,6 +28,10 @@ class Ensemble(PyTree):
     def takes_median(self) -> bool:
         return self.rule.combination == "median"
 
+    def voting(self) -> "Ensemble":
+        """The rule and the labels alone. Votes and links need no more, so all learners share their code."""
+        return self.replace(hypotheses=None, alpha=None, learner=None)
+
     def vote(self, estimate: Array, weight: Array) -> Array:
         """The rule's votes, made to sum to zero over more than two classes."""
         votes = self.rule.vote(estimate, weight, self.labels)

@@ -29,6 +29,7 @@ _PACK_NODES = 2**14
 _PACK_CELLS = 2**19  # of votes, or of words of categories
 _TREES_A_PASS = 8
 _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 16, 8192
+_SHORT_BLOCK_ROWS, _MAX_SHORT_BLOCKS = 256, 8  # so that all small tables share one program
 _BLOCK_COLUMN_CELLS = 2**22
 _BLOCK_TOTAL_CELLS = 2**20
 _MAX_THREADS = 8  # each holds the interpreter's lock for part of its time
@@ -49,11 +50,13 @@ class _Pack(PyTree):
     depths: Any  # [_PACK_TREES]
     first: Any  # the round of the first tree
     count: Any
-    depth: int | None = static()  # the learner's limit
+    depth: int | None = (
+        static()
+    )  # the learner's limit if it is shallow; deeper trees share a program
 
     def lookup(self, table: Array, tree: Array, columns: Array) -> Array:
         """`[rows]`: the entry of a `[nodes]` table at the leaf that each row reaches in one tree."""
-        if self.depth is not None and self.depth <= SHALLOW:
+        if self.depth is not None:
             return self._select(table, self.roots[tree], columns, self.depth)
         cells, rows = columns.ravel(), jnp.arange(columns.shape[1], dtype=jnp.uint32)
 
@@ -102,7 +105,10 @@ class PackedTrees:
 
     def predict(self, link: Callable[[Any], Any], X: np.ndarray) -> np.ndarray:
         """`link` of the scores of a `[rows, features]` matrix that has rows, a padded block at a time."""
-        rows = min(self._block_rows, max(next_power_of_two(len(X)), _MIN_BLOCK_ROWS))
+        rows = max(next_power_of_two(len(X)), _MIN_BLOCK_ROWS)
+        if _MIN_BLOCK_ROWS < rows <= _MAX_SHORT_BLOCKS * _SHORT_BLOCK_ROWS:
+            rows = _SHORT_BLOCK_ROWS
+        rows = min(rows, self._block_rows)
 
         def one_block(start: int) -> np.ndarray:
             block = X[start : start + rows]
@@ -110,7 +116,8 @@ class PackedTrees:
 
         if len(X) <= rows:
             return one_block(0)
-        return np.concatenate(in_threads(one_block, range(0, len(X), rows), _MAX_THREADS))
+        threads = _MAX_THREADS if rows == self._block_rows else 1  # short blocks do not repay starting them
+        return np.concatenate(in_threads(one_block, range(0, len(X), rows), threads))
 
     def _scores(self, block: np.ndarray, rows: int) -> np.ndarray:
         """`[rows, ...]`, of which the first are the scores of `block`."""
@@ -140,8 +147,8 @@ def _runs(sizes: np.ndarray, room: int) -> Iterator[slice]:
 def _pack(ensemble: Ensemble, rounds: slice, room: int) -> tuple[_Pack, np.ndarray]:
     """Some rounds as a pack of `1 + room` nodes on the host, and the features that those test."""
     nodes, tree, roots = _joined(take_rounds(ensemble.hypotheses, rounds), room)
-    settings, alpha = ensemble.replace(hypotheses=None, alpha=None), ensemble.alpha[rounds][tree]
-    value = np.array(_leaf_scores(settings, nodes.value, nodes.leaf_weight, alpha))
+    alpha, depth = ensemble.alpha[rounds][tree], cast(Tree, ensemble.learner).depth
+    value = np.array(_leaf_scores(ensemble.voting(), nodes.value, nodes.leaf_weight, alpha))
     value[0] = 0
     is_leaf = nodes.child == 0
     features = np.unique(nodes.feature[~is_leaf] if nodes.child.any() else 0)
@@ -156,7 +163,7 @@ def _pack(ensemble: Ensemble, rounds: slice, room: int) -> tuple[_Pack, np.ndarr
         depths=pad_rows(_depths(nodes.child, tree, roots), _PACK_TREES, "constant"),
         first=np.int32(rounds.start),
         count=np.int32(len(roots)),
-        depth=cast(Tree, ensemble.learner).depth,
+        depth=depth if depth is not None and depth <= SHALLOW else None,
     )
     return pack, features
 

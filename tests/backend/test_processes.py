@@ -258,6 +258,23 @@ def test_jit_keeps_static_arguments_lower_and_eval_shape(small_budget):
     assert in_threads(lambda times: len(repeated(x, times)), [1, 2, 1, 2]) == [2, 4, 2, 4]
 
 
+@pytest.mark.slow
+def test_a_first_fit_and_prediction_trace_and_compile_each_program_once():
+    run("""
+        import collections
+        from jaxboost.sklearn import AdaBoostClassifier
+        events = collections.defaultdict(list)
+        listen = lambda event, _, fun_name="", **__: events[event.rsplit("/")[-1]].append(fun_name)
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        model, rows = jb.fit(X, two, 20), np.tile(X, (3, 1))
+        model.predict(rows), model.predict_proba(rows[:30])
+        AdaBoostClassifier().fit(X, two).predict_proba(rows)
+        programs = ["_add_votes", "_link", "first_carry", "leaf_scores", "run_rounds"]
+        assert sorted(events["backend_compile_duration"]) == [f"jit({name})" for name in programs], events
+        assert events["jaxpr_trace_duration"].count("run_round") <= 1, events
+    """)
+
+
 @on_linux
 @pytest.mark.slow
 def test_memory_mappings_level_off():

@@ -12,7 +12,7 @@ import pytest
 from samples import blobs
 
 import jaxboost as jb
-from jaxboost._model import packed
+from jaxboost._model import dispatch, packed
 
 CASES = {
     "stumps": (2, 1, jb.Real()),
@@ -121,6 +121,18 @@ def test_one_program_serves_any_number_of_rounds_and_of_blocks(small_parts):
     for rounds, rows in [(1, 32), (5, 70), (17, 100)]:
         model.truncate(rounds).predict(X[:rows])
     assert (packed._add_votes._cache_size(), packed._leaf_scores._cache_size()) == programs
+
+
+def test_small_tables_and_deep_trees_share_programs():
+    X = np.tile(rows_for(fitted("deep")), (10, 1))
+    expected = fitted("deep").predict_proba(X)
+    functions = packed._add_votes, packed._leaf_scores, dispatch._link
+    programs = [function._cache_size() for function in functions]
+    model = fitted("deep").replace(learner=jb.Tree(50))
+    for rows in (17, 256, 257, 1500):
+        np.testing.assert_array_equal(model.predict_proba(X[:rows]), expected[:rows])
+        np.testing.assert_array_equal(model.predict(X[:rows]), np.argmax(expected[:rows], 1))
+    assert [function._cache_size() for function in functions] == programs
 
 
 @pytest.mark.slow
