@@ -122,7 +122,8 @@ def test_the_odds_of_an_error_are_exact_even_if_it_underflows(rows, margin):
     )
     _, log_odds, perfect = odds(np.where(wrong, -1.0, 1.0))
     assert log_odds == pytest.approx(np.log((rows - 7) / 7) + margin, rel=1e-6)
-    assert not perfect and odds(np.ones(rows))[2]
+    assert not perfect
+    assert odds(np.ones(rows))[2]
 
 
 def test_the_error_counts_the_rows_whose_decision_is_wrong():
