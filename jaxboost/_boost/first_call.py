@@ -33,20 +33,19 @@ def starting(start: Start, data: Data, validation: Any) -> Iterator[State]:
     with run_rounds.compiling(carry, features, chunk_length(carry, features), np.int32(0)) as is_compiling:
         state = start.state(data)
         yield state
-        is_packed = type(state.learner) is Tree and features.tuning.is_cpu
         # A median's programs depend on the rounds that the fit will use.
-        if is_packed and state.rule.combination == "sum" and start.resumed is None:
+        if type(state.learner) is Tree and state.rule.combination == "sum" and start.resumed is None:
             with contextlib.suppress(Exception):  # a user's rule need not have a link
                 _compile_prediction(state, features, is_compiling)
 
 
 def _is_first_call(start: Start, features: Features) -> bool:
-    """Whether the loop will be compiled now, for arguments that their shapes describe in full."""
+    """Whether a CPU will compile the loop now, for arguments that their shapes describe in full."""
     if first_carry.has_run(start, features) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return False
     is_placed = features.device is None or is_committed((start, features))
     is_staged = is_traced(jax.device_put(0))  # inside a caller's `jit`, even on concrete input
-    return thread_count() > 1 and not is_placed and not is_staged
+    return features.tuning.is_cpu and thread_count() > 1 and not is_placed and not is_staged
 
 
 def _compile_prediction(state: State, features: Features, is_compiling: Callable[[], bool]) -> None:

@@ -21,7 +21,7 @@ def identity(ensemble: Ensemble, scores: Array) -> Array:
 def labels(ensemble: Ensemble, scores: Array) -> Array:
     """The classes that `Labels.decide` picks; for regression, the scores."""
     space = ensemble.labels
-    return scores if space.kind == "regression" else space.classes[space.decide(scores)]
+    return scores if space.kind == "regression" else space.classes.take(space.decide(scores), mode="clip")
 
 
 def int8_labels(ensemble: Ensemble, scores: Array) -> Array:
