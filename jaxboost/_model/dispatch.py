@@ -130,8 +130,8 @@ def _select_rounds(model: Fitted, index: np.ndarray) -> Ensemble:
     if not model.rounds:
         rounds = jax.tree.map(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), rounds)
     hypotheses, alpha = take_rounds(rounds, np.minimum(index, max(used - 1, 0)))
-    alpha, learner = np.where(index < used, alpha, 0), on_default_device(model.learner)
-    return jax.device_put(cached(model, _voting).replace(hypotheses=hypotheses, alpha=alpha, learner=learner))
+    chosen = model.ensemble.replace(hypotheses=hypotheses, alpha=np.where(index < used, alpha, 0))
+    return on_default_device(chosen)
 
 
 _scores = jit(Ensemble.scores)
