@@ -50,9 +50,7 @@ class _Pack(PyTree):
     depths: Any  # [_PACK_TREES]
     first: Any  # the round of the first tree
     count: Any
-    depth: int | None = (
-        static()
-    )  # the learner's limit if it is shallow; deeper trees share a program
+    depth: int | None = static()  # the learner's limit if it is shallow; deeper trees share a program
 
     def lookup(self, table: Array, tree: Array, columns: Array) -> Array:
         """`[rows]`: the entry of a `[nodes]` table at the leaf that each row reaches in one tree."""
