@@ -25,10 +25,13 @@ class Setting(NamedTuple):
     learning_rate: float = 1.0
     feature_fraction: float = 1.0
     max_bins: int | None = None
+    min_leaf_rows: int = 1
 
     def fit(self, X, y, rounds):
         rule = getattr(jb, self.rule)(learning_rate=self.learning_rate)
-        learner = jb.Tree(self.depth, feature_fraction=self.feature_fraction)
+        learner = jb.Tree(
+            self.depth, min_leaf_rows=self.min_leaf_rows, feature_fraction=self.feature_fraction
+        )
         data = jb.prepare(X, max_bins=self.max_bins) if self.max_bins else X
         return jb.fit(data, y, rounds, rule=rule, learner=learner, progress=False)
 
@@ -51,10 +54,10 @@ def candidates(features, classes):
     fraction = round(max(2 * features**-0.5, 0.05) if features > 100 else 0.25, 2)
     if classes == 2:
         trees = [(1, 1.0), (3, 1.0), (3, fraction), (6, 1.0), (6, fraction)]
-        grid = itertools.product(trees, (32, 255), (1.0, 0.5, 0.25))
+        grid = itertools.product(trees, (32 if features > 20 else 255,), (1.0, 0.5, 0.25))
         return [Setting("Gentle", depth, rate, drawn, bins) for (depth, drawn), bins, rate in grid]
-    grid = itertools.product((12, 16), (fraction, 1.0)[: 1 + (features <= 100)], (32,), (1.0, 0.5))
-    return [Setting("Discrete", depth, rate, drawn, bins) for depth, drawn, bins, rate in grid]
+    grid = itertools.product((12, 16), (fraction, fraction / 2), (1.0, 0.5))
+    return [Setting("Discrete", depth, rate, drawn, 32, 2) for depth, drawn, rate in grid]
 
 
 def lightgbm(X, y, X_test, y_test):

@@ -24,7 +24,7 @@ from jaxboost._search.by_node.histograms import TILE, Coded, RowLister, RowTable
 from jaxboost._search.index import full_scale, run_by_run
 
 _SAMPLED_ROWS = 64
-_ROUNDING = 64  # weights that differ by this many times the machine epsilon are taken to be the same
+_ROUNDING = 96  # floats that are this few steps apart are taken to be the same
 _SCALE_RANGE = 1 / 4, 3  # around half the full scale: below it precision suffers, and above it sums overflow
 
 
@@ -41,27 +41,32 @@ class ScaledWeights(PyTree):
 
     def following(self, task: Task, is_running: Array) -> Self:
         """The weights of `task`, in the scales that change the fewest. Once a fit has stopped, these."""
-        weights, y = (lax.stop_gradient(x).reshape(len(x), -1) for x in (task.weights, task.y))
+        weights = lax.optimization_barrier(lax.stop_gradient(task.weights))  # as a replay would fuse them
+        weights, y = (x.reshape(len(x), -1) for x in (weights, task.y))
         old, usual = self.values.reshape(weights.shape), full_scale() / 2
-        slack = _ROUNDING * jnp.finfo(float).eps
         sample = slice(None, None, ceil_div(len(y), _SAMPLED_ROWS))
-        scale = _commonest_ratio(old[sample], weights[sample], y[sample], len(self.scale), slack)
+        scale = _commonest_ratio(old[sample], weights[sample], y[sample], len(self.scale))
         strayed = (scale > 0) & ((scale < _SCALE_RANGE[0] * usual) | (scale > _SCALE_RANGE[1] * usual))
         if y.shape[1] > 1:  # a new scale in one output changes the whole row, so all start afresh together
             strayed = strayed.any(keepdims=True)
         scale = jnp.where(strayed | (scale == 0), usual, scale)
         new = weights * jax.vmap(look_up, 1, 1)(scale, y)
-        values = jnp.where(is_running & (jnp.abs(new - old) > slack * old), new, old)
+        values = jnp.where(is_running & ~_are_alike(new, old), new, old)
         return self.replace(
             values=values.reshape(self.values.shape), scale=jnp.where(is_running, scale, self.scale)
         )
 
 
-def _commonest_ratio(old: Array, weights: Array, y: Array, classes: int, slack: float) -> Array:
+def _are_alike(this: Array, other: Array) -> Array:
+    """Compared by their bits, as a float subtraction may be fused with a product in one program and not another."""
+    return jnp.abs(lax.bitcast_convert_type(this, int) - lax.bitcast_convert_type(other, int)) < _ROUNDING
+
+
+def _commonest_ratio(old: Array, weights: Array, y: Array, classes: int) -> Array:
     """`[classes, outputs]`: the `old / weights` that the most of some `[rows, outputs]` share, or 0."""
     counted = (old >= 1) & (weights > 0)  # lighter rows are quantized to 1 in any scale
     ratio = jnp.where(counted, old / jnp.where(counted, weights, 1), 0)
-    alike = (y[:, None] == y[None]) & (jnp.abs(ratio[:, None] - ratio[None]) < slack * ratio[None])
+    alike = (y[:, None] == y[None]) & counted[None] & _are_alike(ratio[:, None], ratio[None])
     support = jnp.where(y[None] == jnp.arange(classes)[:, None, None], alike.sum(0)[None], 0)
     return jnp.where(
         support == support.max(1, keepdims=True), (support > 0).astype(float) * ratio[None], 0

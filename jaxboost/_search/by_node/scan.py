@@ -186,7 +186,7 @@ class ColumnScanner:
 
         def refine() -> None:
             reached = jnp.maximum(needed, self._score(scan, 0, scan.count))
-            enough = jnp.maximum(reached - tolerance, jnp.finfo(float).min)
+            enough = jnp.maximum(reached - tolerance, jnp.finfo(reached.dtype).min)
             end = loop(
                 0, scan.count, lambda i, end: self._refine_bin(scan, i, enough, end), index(self._fine)
             )
