@@ -4,10 +4,10 @@ import contextlib
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxboost._backend import eagerly
-from jaxboost._backend.arrays import look_up, stored
+from jaxboost._backend.arrays import look_up
 from jaxboost._core import Task, Vote, is_traced, require_count, static
 from jaxboost._search.criteria import CRITERIA
 from jaxboost._search.features import Data, Features
@@ -99,12 +99,17 @@ class Tree(Learner, saved_as="Tree"):
         limits = self._limits(data, task)
         grow = grow_by_node if grows_by_node(data, task, limits) else grow_by_level
         nodes, leaf = grow(data, task, limits, key)
-        return nodes, look_up(stored(vote(nodes.value, nodes.leaf_weight), data.tuning), leaf)
+        return nodes, look_up(_leaf_votes(nodes, vote), leaf)
 
     def votes(self, hypothesis: Nodes, source: Source, vote: Vote, per_class: bool) -> Array:
-        table = vote(hypothesis.value, hypothesis.leaf_weight)
+        table = _leaf_votes(hypothesis, vote)
         if self.depth is None or self.depth > SHALLOW:
             return table[hypothesis.leaves(source)]
         if table.ndim == 1:
             return hypothesis.select(table, source, self.depth)
         return table[hypothesis.select(jnp.arange(len(table)), source, self.depth)]
+
+
+def _leaf_votes(nodes: Nodes, vote: Vote) -> Array:
+    """Each node's vote. It is fused with nothing, so that a resumed fit replays it to the same bits."""
+    return lax.optimization_barrier(vote(*lax.optimization_barrier((nodes.value, nodes.leaf_weight))))
