@@ -85,11 +85,11 @@ def rounds_needed(setting, split, error, seconds):
 
 
 def choose(name):
-    """The setting that matches LightGBM on the most validation splits, and then soonest. It reads no test row."""
+    """The setting that matches LightGBM on the most validation splits, and then soonest."""
     from sklearn.model_selection import StratifiedKFold
 
     X, y, *_ = DATA[name]()
-    folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))[: 5 if X.size < 10**6 else 1]
+    folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))[: 5 if len(X) < 5000 else 1]
     splits = [(X[train], y[train], X[held], y[held]) for train, held in folds]
     goals, results = [lightgbm(*split) for split in splits], {}
     for setting in candidates(X.shape[1], int(y.max()) + 1):

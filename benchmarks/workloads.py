@@ -112,7 +112,7 @@ def fashion():
 
 
 def haar():
-    """2,048 Haar features of Viola and Jones's patches. Neighbouring ones are alike, so blocks are held out."""
+    """2,048 Haar features of Viola and Jones's patches. Neighbours are alike, so blocks are held out."""
     from jaxboost import vision
 
     archive = np.load(Path(os.environ.get("JAXBOOST_DATA", "JAXBOOST_DATA")) / "vision" / "vj24.npz")

@@ -17,8 +17,8 @@ TINY = {"min_pruned_rows": 0, "tile_sums": 90, "sort_cells": 400, "min_refined_c
 TUNINGS = {
     "cpu": tuning.CPU,
     "cpu-tiled": dataclasses.replace(tuning.CPU, **TINY, min_stream_rows=0, min_tile_columns=1),
-    "by-node": dataclasses.replace(tuning.CPU, min_grouped_rows=0, min_carried_cells=0),
-    "by-level": dataclasses.replace(tuning.CPU, min_grouped_rows=2**31, min_carried_cells=2**62),
+    "by-node": dataclasses.replace(tuning.CPU, min_grouped_cells=0, min_carried_cells=0),
+    "by-level": dataclasses.replace(tuning.CPU, min_grouped_cells=2**62, min_carried_cells=2**62),
     "accelerator": tuning.ACCELERATOR,
     "accelerator-tiled": dataclasses.replace(tuning.ACCELERATOR, **TINY),
 }

@@ -63,7 +63,7 @@ def _call(jitted: Callable[..., T], *args: Any, **attributes: str) -> T:
 
 
 def _access(operation: Callable[..., Array], array: Array, *args: Any) -> Array:
-    """XLA breaks up a loop in which two operations on large arrays could run at once, unless they are calls."""
+    """XLA breaks up a loop in which two operations on large arrays could run at once, but for calls."""
     if _kernel.depth and not _kernel.is_tight and array.size * array.dtype.itemsize >= _LARGE_BYTES:
         return _call(operation, array, *args)
     return operation.__wrapped__(array, *args)  # type: ignore[attr-defined]
@@ -133,11 +133,15 @@ class Buffer:
 
     def __getitem__(self, place: Any) -> Array:
         if _kernel.is_tight:
-            self.array = lax.optimization_barrier(self.array)  # so that later writes wait for the loop
+            self.hold()
             return at(self.array, *_as_tuple(place))
         # Unless it sees that a read ends before the next write, XLA copies the whole array in between.
         self.array, value = lax.optimization_barrier((self.array, at(self.array, *_as_tuple(place))))
         return value
+
+    def hold(self) -> None:
+        """Make later writes wait for the loop at hand, so that it may read `array` directly."""
+        self.array = lax.optimization_barrier(self.array)
 
     def set(self, place: Any, value: Any) -> None:
         self.array = _access(
@@ -156,8 +160,10 @@ def _as_tuple(place: Any) -> tuple[Any, ...]:
     return place if isinstance(place, tuple) and not isinstance(place, Span) else (place,)
 
 
-def _while(goes_on: Callable[[Array, T], Array], body: Callable[[Array, T], T], start: Any, value: T) -> T:
-    """A loop with a counter, which carries the kernel's buffers."""
+def _while(
+    goes_on: Callable[[Array, T], Array], body: Callable[[Array, T], T], start: Any, value: T
+) -> tuple[Array, T]:
+    """A loop with a counter, which carries the kernel's buffers. Gives the last counter and value."""
     buffers = _kernel.buffers
 
     def restore(arrays: list[Array]) -> None:
@@ -179,11 +185,11 @@ def _while(goes_on: Callable[[Array, T], Array], body: Callable[[Array, T], T], 
     state = index(start), value, [buffer.array for buffer in buffers]
     # XLA gives small loops this mark by itself, and emits what has it whole. It may refuse the outermost,
     # if a large array must first be copied.
-    _, value, arrays = (
+    end, value, arrays = (
         run(*state) if _kernel.depth > 1 else _call(jax.jit(run), *state, xla_cpu_small_call="true")
     )
     restore(arrays)
-    return value
+    return end, value
 
 
 def loop(start: Any, stop: Any, body: Callable[..., Any], value: Any = None) -> Any:
@@ -191,7 +197,7 @@ def loop(start: Any, stop: Any, body: Callable[..., Any], value: Any = None) -> 
     stop = index(stop)
     return _while(
         lambda i, _: lax.lt(i, stop), body if value is not None else lambda i, _: body(i), start, value
-    )
+    )[1]
 
 
 def tight_loop(start: Any, stop: Any, body: Callable[..., Any], value: Any = None) -> Any:
@@ -212,19 +218,14 @@ def tight_loop(start: Any, stop: Any, body: Callable[..., Any], value: Any = Non
 
 def repeat(condition: Callable[[T], Array], body: Callable[[T], T], value: T) -> T:
     """`value = body(value)` while `condition(value)`, which must read no buffer."""
-    return _while(lambda _, value: condition(value), lambda _, value: body(value), 0, value)
+    return _while(lambda _, value: condition(value), lambda _, value: body(value), 0, value)[1]
 
 
 def when(condition: Array, body: Callable[[], T], otherwise: Any = None) -> T:
     """`body()` if `condition`, else `otherwise`. It is a loop, as `lax.cond` would copy the buffers."""
-    return _while(lambda i, _: lax.lt(i, index(condition)), lambda *_: body(), 0, otherwise)
+    return _while(lambda i, _: lax.lt(i, index(condition)), lambda *_: body(), 0, otherwise)[1]
 
 
 def first_where(start: Any, test: Callable[[Array], Array]) -> Array:
     """The first index from `start` on that passes `test`. One must."""
-    return (
-        repeat(lambda state: ~state[1], lambda state: (state[0] + 1, test(state[0])), (index(start), False))[
-            0
-        ]
-        - 1
-    )
+    return _while(lambda _, found: ~found, lambda i, _: test(i), start, jnp.bool(False))[0] - 1

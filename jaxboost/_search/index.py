@@ -171,7 +171,7 @@ class Level(PyTree):
         )
 
 
-def run_by_run(search: Callable[..., Found]) -> Callable[..., Found]:
+def run_by_run(search: Callable[..., T]) -> Callable[..., T]:
     """Under `vmap`, search for one run after another: side by side, each would copy the index."""
     return jax.custom_batching.sequential_vmap(search)
 

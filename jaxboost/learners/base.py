@@ -22,8 +22,8 @@ class Learner(Settings):
     pytree. Declare a setting that must not be traced, such as a size, with `jb.static(default=...)`.
 
     `prepare`, `carried_root`, `train` and `votes` are the protocol of indexed learners, and the library
-    calls only those. `Tree` overrides them to search sorted or binned features. By default they call `fit` and
-    `predict` on a dense matrix, so leave them as they are.
+    calls only those. `Tree` overrides them to search sorted or binned features. By default they call `fit`
+    and `predict` on a dense matrix, so leave them as they are.
 
     Attributes:
         takes_weights: set this to False if `fit` ignores `task.weights`. It is then given rows
@@ -78,7 +78,7 @@ class Learner(Settings):
         return without_index(X)
 
     def carried_root(self, data: Features, task: Task) -> Any:
-        """For indexed learners: sums that each round brings up to date and passes as `task.state`, or None."""
+        """For indexed learners: any sums that each round brings up to date and passes as `task.state`."""
         return None
 
     def train(self, data: Features, task: Task, key: Array, vote: Vote) -> tuple[Any, Array]:

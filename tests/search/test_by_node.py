@@ -24,7 +24,7 @@ slow = pytest.mark.slow
 
 
 def untidy(classes=2, rows=3000):
-    """Columns that are smooth, mostly zero, of few values, incomplete and categorical; and some absent rows."""
+    """Smooth, mostly zero, few-valued, incomplete and categorical columns, and some absent rows."""
     X, y = blobs(classes, rows, features=11)
     rng = np.random.default_rng(1)
     X[:, 1], X[:, 2] = np.maximum(X[:, 1], 0), np.round(X[:, 2] * 4)

@@ -19,11 +19,12 @@ from jax import Array, lax
 from jaxboost._backend import ceil_div
 from jaxboost._backend.arrays import look_up
 from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, tight_loop
-from jaxboost._core import PyTree, Task
+from jaxboost._core import PyTree, Task, any_true
 from jaxboost._search.by_node.histograms import TILE, Coded, RowLister, RowTable, blank_lanes, blank_list
 from jaxboost._search.index import full_scale, run_by_run
 
 _SAMPLED_ROWS = 64
+_LISTED_ROWS = 2**16
 _ROUNDING = 96  # floats that are this few steps apart are taken to be the same
 _SCALE_RANGE = 1 / 4, 3  # around half the full scale: below it precision suffers, and above it sums overflow
 
@@ -58,7 +59,7 @@ class ScaledWeights(PyTree):
 
 
 def _are_alike(this: Array, other: Array) -> Array:
-    """Compared by their bits, as a float subtraction may be fused with a product in one program and not another."""
+    """Compared by their bits, as only some programs would fuse a subtraction with the product before it."""
     return jnp.abs(lax.bitcast_convert_type(this, int) - lax.bitcast_convert_type(other, int)) < _ROUNDING
 
 
@@ -89,44 +90,44 @@ class RootSums(PyTree):
 
     def following(self, table: RowTable, coded: Sequence[Coded]) -> "RootSums":
         """The sums of `table`, from the rows in which it differs from this one."""
-        changed, present = (table.amounts != self.table.amounts).any(1), table.amounts.any(1)
-        # A row that moves to another class has two changes to make, so it counts as much as all rows.
-        regrouped = (table.group != self.table.group).any()
-        afresh = regrouped | (changed.sum() >= present.sum())
-        changes = table.replace(amounts=table.amounts - jnp.where(afresh, 0, self.table.amounts))
-        codes = [bins.codes for bins in coded]
-        return RootSums(table, run_by_run(_add_changes)(self.histograms, changes, afresh, codes))
+        # If any row has moved to another class, all are added afresh.
+        afresh = any_true(table.group != self.table.group)
+        return RootSums(table, run_by_run(_add_changes)(self, table, afresh, list(coded)))
 
 
 @kernel
-def _add_changes(
-    histograms: tuple[Array, ...], changes: RowTable, afresh: Array, codes: list[Array]
-) -> tuple[Array, ...]:
-    lister, wholes = RowLister(blank_list(changes)), [Buffer(whole) for whole in histograms]
-    tiles = [blank_lanes(TILE, whole) for whole in histograms]
+def _add_changes(old: RootSums, new: RowTable, afresh: Array, coded: list[Coded]) -> tuple[Array, ...]:
+    rows, wholes = len(new.group), [Buffer(whole) for whole in old.histograms]
+    lister, tiles = (
+        RowLister(blank_list(new, min(rows, _LISTED_ROWS))),
+        [blank_lanes(TILE, x) for x in old.histograms],
+    )
 
     def list_row(row: Array, end: Array) -> Array:
-        return lister.append(end, row, at(changes.group, row), at(changes.amounts, row))
+        change = at(new.amounts, row) - jnp.where(afresh, 0, at(old.table.amounts, row))
+        return lister.append(end, row, at(new.group, row), change)
 
-    count = tight_loop(0, len(changes.group), list_row, index(0))
-    listed = lister.written
+    def add_listed(count: Array, is_cleared: Array, whole: Buffer, tile: Buffer, bins: Coded) -> None:
+        width, places = len(bins.feature), Span(0, bins.size)
 
-    def update(whole: Buffer, tile: Buffer, codes: Array) -> None:
-        bins = Span(0, whole.array.shape[1])
-
-        def update_tile(i: Array) -> None:
-            tile[:, bins] = 0
-            listed.add_to(tile, range(TILE), codes, [i * TILE + lane for lane in range(TILE)], 0, count)
-
+        def add_tile(i: Array) -> None:
             def store(lane: Array) -> None:
-                whole[i * TILE + lane] = (
-                    jnp.where(afresh, 0, at(whole.array, i * TILE + lane)) + tile[lane, bins]
-                )
+                column = i * TILE + lane
+                whole[column] = jnp.where(is_cleared, 0, at(whole.array, column)) + tile[lane, places]
 
-            tight_loop(0, jnp.minimum(len(codes) - i * TILE, TILE), store)
+            tile[:, places] = 0
+            lister.written.add_to(
+                tile, range(TILE), bins, [i * TILE + lane for lane in range(TILE)], 0, count
+            )
+            tight_loop(0, jnp.minimum(width - i * TILE, TILE), store)
 
-        loop(0, ceil_div(len(codes), TILE), update_tile)
+        loop(0, ceil_div(width, TILE), add_tile)
 
-    for parts in zip(wholes, tiles, codes, strict=True):
-        update(*parts)
+    def add_block(block: Array) -> None:
+        first = block * _LISTED_ROWS
+        count = tight_loop(first, jnp.minimum(first + _LISTED_ROWS, rows), list_row, index(0))
+        for whole, tile, bins in zip(wholes, tiles, coded, strict=True):
+            add_listed(count, afresh & (block == 0), whole, tile, bins)
+
+    loop(0, ceil_div(rows, _LISTED_ROWS), add_block)
     return tuple(whole.array for whole in wholes)

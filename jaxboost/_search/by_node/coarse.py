@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +22,7 @@ _CACHE_LINE = 64
 class CoarseBins(PyTree):
     """Runs of sorted rows that divide no value. The last bin holds the missing values."""
 
-    codes: Array  # [features, rows or more]
+    codes: Array  # [features, rows and some padding]
     feature: Array  # [features]
     column: Array  # [features]: the sorted column that has the missing values last
     starts: Array  # [features, bins]: each bin's first position in it
@@ -38,8 +38,8 @@ class CoarseBins(PyTree):
         return self.starts.shape[1]
 
     @classmethod
-    def of(cls, columns: SortedColumns, rows: int) -> Self:
-        return cls(*_bin_columns(columns, rows), has_missing=columns.incomplete > 0)
+    def of(cls, columns: SortedColumns, rows: int) -> "CoarseBins":
+        return _bin_columns(columns, rows)
 
 
 def bin_count(rows: int) -> int:
@@ -48,7 +48,7 @@ def bin_count(rows: int) -> int:
 
 
 @functools.partial(jit, static_argnums=1)
-def _bin_columns(columns: SortedColumns, rows: int) -> tuple[Array, ...]:
+def _bin_columns(columns: SortedColumns, rows: int) -> CoarseBins:
     bins = bin_count(rows)
     # Few rows can give a high gain near the ends of a column, so the bins are narrower there.
     marks = np.sin(np.linspace(0, np.pi / 2, bins)[1:]) ** 2
@@ -98,4 +98,5 @@ def _bin_columns(columns: SortedColumns, rows: int) -> tuple[Array, ...]:
         loop(0, count, bin_column)
         return tuple(buffer.array for buffer in (codes, feature, source, starts, mixed, used))
 
-    return run_by_run(bin_all)(columns, jnp.asarray(marks, float))
+    codes, feature, column, starts, mixed, used = run_by_run(bin_all)(columns, jnp.asarray(marks, float))
+    return CoarseBins(codes, feature, column, starts, mixed, used, columns.incomplete > 0)

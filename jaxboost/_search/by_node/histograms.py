@@ -75,7 +75,7 @@ class RowList(PyTree):
         self,
         sums: Buffer,
         lanes: Sequence[Any],
-        codes: Array,
+        bins: Coded,
         columns: Sequence[Array],
         start: Any,
         stop: Any,
@@ -85,7 +85,7 @@ class RowList(PyTree):
         def add_row(i: Array) -> None:
             row = at(self.rows, i)
             self.table.add_to(
-                sums, [(lane, at(codes, c, row)) for lane, c in zip(lanes, columns, strict=True)], i
+                sums, [(lane, at(bins.codes, c, row)) for lane, c in zip(lanes, columns, strict=True)], i
             )
 
         tight_loop(start, stop, add_row)
@@ -107,12 +107,15 @@ class RowLister:
 
     @property
     def written(self) -> RowList:
+        """The list so far, to be read in the loop at hand."""
+        for buffer in (self._rows, self._group, self._amounts):
+            buffer.hold()
         return RowList(self._rows.array, RowTable(self._group.array, self._amounts.array, self._groups))
 
 
-def blank_list(table: RowTable) -> RowList:
-    """Room for every row of `table`, and for one dropped entry after them."""
-    rows, width = table.amounts.shape
+def blank_list(table: RowTable, rows: int) -> RowList:
+    """Room for `rows` rows of `table`, and for one dropped entry after them."""
+    width = table.amounts.shape[1]
     amounts = jnp.zeros((rows + 1, width), table.amounts.dtype)
     return RowList(
         jnp.zeros(rows + 1, jnp.uint32),

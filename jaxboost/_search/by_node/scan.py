@@ -25,12 +25,12 @@ _UNROLLED_SUMS = 8
 
 
 class _Scan(NamedTuple):
-    """One column's histogram in one node: the first `count` places of a lane."""
+    """One column's histogram in one node: the first `size` places of a lane."""
 
     node: Array
     column: Array
     lane: Array
-    count: Array
+    size: Array
     is_packed: Array  # whether it has only the occupied bins, whose codes are listed
     total: Array  # [channels], in one scale
 
@@ -84,12 +84,12 @@ class ColumnScanner:
         )
         last = self._bins.size - 1
         if self._bins.categorical:
-            self._scan_categories(scan._replace(count=jnp.where(is_packed, count, last + 1)))
+            self._scan_categories(scan._replace(size=jnp.where(is_packed, count, last + 1)))
         elif self._bins.has_missing:
             place = jnp.where(is_packed, count - 1, last)
             missing = jnp.where(self._code(scan, place) == last, self.sums[lane, place], 0)
             any_missing = self._scorer.weight(missing) > 0
-            scan = scan._replace(count=count - index(any_missing & is_packed))
+            scan = scan._replace(size=count - index(any_missing & is_packed))
             loop(0, 1 + index(any_missing), lambda i: self._scan_values(scan, missing, any_missing, i == 1))
         else:
             self._scan_values(scan, jnp.zeros_like(scan.total), np.False_, np.False_)
@@ -120,7 +120,7 @@ class ColumnScanner:
             return left
 
         self._left[:, 0] = start
-        tight_loop(0, ceil_div(scan.count, unrolled), add_bins, start)
+        tight_loop(0, ceil_div(scan.size, unrolled), add_bins, start)
 
     def _sums_after(self, step: Array) -> Array:
         """`[channels, vector]` sums, in one scale, on the left of the steps from `step` on."""
@@ -163,10 +163,10 @@ class ColumnScanner:
         when((top > -jnp.inf) & (top >= self._needed(scan.node, scan.column)), keep)
 
     def _scan_values(self, scan: _Scan, missing: Array, any_missing: Any, missing_first: Any) -> None:
-        def choose(step: Array, heavier_left: Array) -> tuple[Array, ...]:
+        def choose(step: Array, heavier_left: Array) -> tuple[Any, ...]:
             place, row = (step, NONE) if self._columns is None else self._origins[step]
-            later = first_where(place + 1, lambda i: (i >= scan.count) | self._is_occupied(scan, i))
-            following = jnp.where(later < scan.count, self._code(scan, later), self._bins.size - 1)
+            later = first_where(place + 1, lambda i: (i >= scan.size) | self._is_occupied(scan, i))
+            following = jnp.where(later < scan.size, self._code(scan, later), self._bins.size - 1)
             return (
                 self._code(scan, place),
                 following,
@@ -176,7 +176,7 @@ class ColumnScanner:
 
         self._add_up(scan, jnp.where(missing_first, missing, 0))
         if self._columns is None:
-            self._settle(scan, 0, scan.count, choose)
+            self._settle(scan, 0, scan.size, choose)
             return
         tolerance, needed = at(self._level.sums.tolerance, scan.node), self._needed(scan.node, scan.column)
         bound = self._scorer.bounder(at(self._level.sums.extremes, scan.node)[..., None], scan.total[:, None])
@@ -185,15 +185,13 @@ class ColumnScanner:
             return bound(*(self._sums_after(i)[:, None] for i in (step - 1, step)))[0]
 
         def refine() -> None:
-            reached = jnp.maximum(needed, self._score(scan, 0, scan.count))
+            reached = jnp.maximum(needed, self._score(scan, 0, scan.size))
             enough = jnp.maximum(reached - tolerance, jnp.finfo(reached.dtype).min)
-            end = loop(
-                0, scan.count, lambda i, end: self._refine_bin(scan, i, enough, end), index(self._fine)
-            )
+            end = loop(0, scan.size, lambda i, end: self._refine_bin(scan, i, enough, end), index(self._fine))
             self._settle(scan, self._fine, end - self._fine, choose)
 
         # Rounding can leave a bound just below a gain.
-        when(self._highest(bound_bins, self._keys, 0, scan.count) + tolerance / 2 >= needed, refine)
+        when(self._highest(bound_bins, self._keys, 0, scan.size) + tolerance / 2 >= needed, refine)
 
     def _refine_bin(self, scan: _Scan, place: Array, enough: Array, end: Array) -> Array:
         """Append the steps of one bin if any of them could have `enough` gain. Gives their end."""
@@ -244,17 +242,17 @@ class ColumnScanner:
                 return count + index(is_occupied)
 
             def move(place: Array) -> None:
-                rank = self._rank(place, scan.count)
+                rank = self._rank(place, scan.size)
                 self.sums[_RANKED_LANE, rank], self._ranked[rank] = (
                     self.sums[scan.lane, place],
                     self._code(scan, place),
                 )
 
-            ranked = scan._replace(lane=index(_RANKED_LANE), count=loop(0, scan.count, write_key, index(0)))
-            self._keys[Span(scan.count, _VECTOR)] = jnp.inf
-            loop(0, scan.count, move)
+            ranked = scan._replace(lane=index(_RANKED_LANE), size=loop(0, scan.size, write_key, index(0)))
+            self._keys[Span(scan.size, _VECTOR)] = jnp.inf
+            loop(0, scan.size, move)
             self._add_up(ranked, jnp.zeros_like(scan.total))
-            self._settle(ranked, 0, ranked.count, lambda *cut: self._choose_categories(ranked, *cut))
+            self._settle(ranked, 0, ranked.size, lambda *cut: self._choose_categories(ranked, *cut))
 
         loop(0, self._scorer.means_count, try_order)
 
@@ -274,9 +272,9 @@ class ColumnScanner:
 
     def _choose_categories(self, scan: _Scan, step: Array, heavier_left: Array) -> tuple[Any, ...]:
         """Write the set of those that go left. Any that the node lacks go with the missing values."""
-        missing = first_where(0, lambda i: (i >= scan.count) | (self._ranked[i] == self._bins.size - 1))
+        missing = first_where(0, lambda i: (i >= scan.size) | (self._ranked[i] == self._bins.size - 1))
         missing_left, words = (
-            jnp.where(missing < scan.count, missing <= step, heavier_left),
+            jnp.where(missing < scan.size, missing <= step, heavier_left),
             self._best["categories"],
         )
         words[scan.node] = jnp.where(missing_left, NONE, 0)
@@ -285,7 +283,7 @@ class ColumnScanner:
             code = self._ranked[i]
             words[scan.node, code >> 5] = words[scan.node, code >> 5] ^ (1 << (code & 31))
 
-        loop(jnp.where(missing_left, step + 1, 0), jnp.where(missing_left, scan.count, step + 1), flip)
+        loop(jnp.where(missing_left, step + 1, 0), jnp.where(missing_left, scan.size, step + 1), flip)
         return 0, 0, 0, missing_left
 
 

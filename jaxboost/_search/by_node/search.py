@@ -102,7 +102,7 @@ class _Builder:
                 tight_loop(0, jnp.where(job.source != NONE, lanes, 0), load)
             if self._level.listed is not None:
                 columns = [self._tile[lane] for lane in range(TILE)]
-                self._level.listed.add_to(sums, range(TILE), self._bins.codes, columns, job.start, job.stop)
+                self._level.listed.add_to(sums, range(TILE), self._bins, columns, job.start, job.stop)
                 if has_pool:
                     tight_loop(0, jnp.where(job.target != NONE, lanes, 0), keep)
 

@@ -80,7 +80,7 @@ class SortedColumns(PyTree):
                 bits != 0, position + lowest_bit(bits), (position | (SEGMENT - 1)) + 1
             ), bits != 0
 
-        found = repeat(lambda state: ~state[1] & (state[0] < stop), try_segment, (first, False))[0]
+        found = repeat(lambda state: ~state[1] & (state[0] < stop), try_segment, (first, jnp.bool(False)))[0]
         return jnp.minimum(found, stop)
 
     def read(self, columns: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The values of a tree's leaves, which have a gradient in the weights and the targets. The splits have none."""
+"""The values of a tree's leaves. Unlike its splits, they have a gradient in the weights and targets."""
 
 from typing import Protocol
 
@@ -35,7 +35,7 @@ def by_membership(nodes: Nodes, leaf: Array, tuning: Tuning) -> LeafAdder:
 
 
 def fill_leaves(nodes: Nodes, leaf: Array, task: Task, add: LeafAdder) -> Nodes:
-    """Give each leaf its weights and value. Other nodes get what `add` finds for them, on top of their own."""
+    """Give each leaf its weights and value. An inner node's weights grow by what `add` finds for it."""
     size, rows, classes = len(nodes.child), len(leaf), task.num_classes
 
     def by_leaf(values: Array) -> tuple[Array, Array]:

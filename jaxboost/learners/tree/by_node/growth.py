@@ -1,6 +1,7 @@
 """The loop over levels: plan the histograms, search them, and split the nodes."""
 
 import functools
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,27 +14,19 @@ from jaxboost._search.by_node.coarse import CoarseBins
 from jaxboost._search.by_node.histograms import blank_list
 from jaxboost._search.by_node.level import NONE, Best, Choice, Job, NodeLevel, NodeSums
 from jaxboost._search.by_node.search import search
+from jaxboost._search.exact.columns import SortedColumns
 from jaxboost._search.features import Features
 from jaxboost._search.index import FeatureDraw, read_cells, run_by_run
+from jaxboost.learners.tree.by_node.conditions import shares_sums
 from jaxboost.learners.tree.by_node.grouping import Grouping
 from jaxboost.learners.tree.by_node.planning import plan
-from jaxboost.learners.tree.by_node.root import CarriedRoot, is_worth_compiling, row_table, shares_sums
+from jaxboost.learners.tree.by_node.root import CarriedRoot, row_table
 from jaxboost.learners.tree.by_node.splitting import split
 from jaxboost.learners.tree.by_node.state import Growth
 from jaxboost.learners.tree.leaves import LeafAdder, by_membership, fill_leaves
 from jaxboost.learners.tree.nodes import Nodes
 from jaxboost.learners.tree.statistics import Limits
 from jaxboost.sources import Borrowed, Matrix
-
-
-def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:
-    """Whether the data allows it, and there is work to skip. A stump on every cell has none."""
-    if not data.searches_by_node((task.num_classes or 2) * (task.y.size // len(task.y))):
-        return False
-    if limits.depth > 1:
-        return is_worth_compiling(data, limits.depth)
-    skips = limits.features < data.source.shape[1] or task.unsampled_weights is not None
-    return isinstance(task.state, CarriedRoot) or (skips and is_worth_compiling(data, limits.depth))
 
 
 def grow_by_node(data: Features, task: Task, limits: Limits, key: Array) -> tuple[Nodes, Array]:
@@ -64,7 +57,7 @@ def _grow(limits: Limits, data: Features, task: Task, seeds: Array) -> tuple[Nod
         draw = FeatureDraw.of(data.source.shape[1], limits.features, seeds, growth.depth, numbers)
         best, pools, values = growth.best, list(growth.pools), None
         for i, bins in enumerate(coded):
-            columns = data.numeric if isinstance(bins, CoarseBins) else None
+            columns = cast(SortedColumns, data.numeric) if isinstance(bins, CoarseBins) else None
             pools[i], best = search(growth.level.replace(draw=draw), bins, used[i], columns, pools[i], best)
         if isinstance(coded[0], CoarseBins) and (
             limits.depth == 1 or not isinstance(data.source, Matrix | Borrowed)
@@ -99,7 +92,7 @@ def _start(data: Features, task: Task, limits: Limits, root: CarriedRoot | None,
     extremes = jnp.broadcast_to((jnp.arange(weighted) < scorer.outputs).astype(float), (size, 2, weighted))
     numbers = jnp.arange(size, dtype=jnp.uint32)
     jobs = jnp.zeros((min(size // 2 + 1, rows), len(Job._fields)), jnp.uint32)
-    listed = None if root is not None and limits.depth == 1 else blank_list(table)
+    listed = None if root is not None and limits.depth == 1 else blank_list(table, rows)
     sums, node = NodeSums(totals, reals, reals, extremes), jnp.zeros(rows, jnp.uint32)
     level = NodeLevel(jobs, index(0), listed, sums, node, numbers, table, None, None, seeds[0], scorer)
 

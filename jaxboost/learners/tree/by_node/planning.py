@@ -187,12 +187,12 @@ class _Planner:
         """Quantize a node's rows in a scale of their own, and plan to add them all."""
         table, outputs = self._level.table, self._y.shape[1]
         weights = self._add_up(node, lambda row: at(self._weights, row))
-        weight, unit = weights.sum(), 1 / full_scale()
+        weight, unit = weights.sum(), jnp.asarray(1 / full_scale(), float)
         if self._classes is None:
             residuals, deviation, is_open = self._residuals(node, weights)
             unit *= deviation**2
         else:
-            residuals, is_open = lambda row, _: at(self._y, row), True
+            residuals, is_open = lambda row, _: at(self._y, row), jnp.bool(True)
 
         def list_row(row: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
             own, group = at(self._weights, row), at(table.group, row)
@@ -226,7 +226,8 @@ class _Planner:
     def _residuals(self, node: Array, weights: Array) -> tuple[Callable[[Array, Array], Array], Array, Array]:
         """A function from a row and its share of the weight to its whole weighted residuals.
 
-        Also gives the mean absolute residual, as a share of the range of all targets, and whether it is above 0.
+        Also gives the mean absolute residual, as a share of the range of all targets, and whether the
+        node's targets differ.
         """
 
         def survey(row: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:

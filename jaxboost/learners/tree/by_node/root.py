@@ -12,31 +12,6 @@ from jaxboost._search.features import Features
 from jaxboost._search.scorer import SplitScorer
 from jaxboost.learners.tree.statistics import Limits, quantize, row_statistics
 
-_LEAST_SHARED_FRACTION = 0.3
-_DEEP = 6
-
-
-def shares_sums(data: Features, limits: Limits) -> bool:
-    """Whether subtracting histograms of all the features is quicker than building those that a node draws."""
-    return limits.features > _LEAST_SHARED_FRACTION * data.source.shape[1]
-
-
-def is_worth_compiling(data: Features, depth: int) -> bool:
-    """Whether growth by node is likely to save the seconds that its kernels take to compile."""
-    if depth == 1:
-        return data.is_large
-    return data.is_large or data.source.shape[0] >= data.tuning.min_grouped_rows or depth > _DEEP
-
-
-def carries_root(data: Features, task: Task, limits: Limits) -> bool:
-    """Whether most rows could keep their statistics, and would take longer to add than their sums to scan."""
-    if task.num_classes is None or limits.min_weight > 0 or not shares_sums(data, limits):
-        return False
-    rows, channels = len(task.y), task.num_classes * (task.y.size // len(task.y))
-    if not data.is_large or not data.searches_by_node(channels):
-        return False
-    return rows >= channels * max(bins.size for bins in data.coded)
-
 
 def row_table(task: Task, scaled: Array, limits: Limits) -> tuple[RowTable, SplitScorer]:
     """The statistics of `task`, with weights that are `scaled` for quantizing."""

@@ -1,4 +1,4 @@
-"""The kernel that writes a level's splits into the tree, and divides each node's rows between its children."""
+"""The kernel that writes a level's splits into the tree, and divides the rows among the children."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -115,13 +115,13 @@ class _Splitter:
         return child + 2
 
     def split_root(self) -> Array:
-        """`split` for a stump, whose rows need only be tested, all at once. Each is labelled with its leaf."""
+        """`split` for a stump, whose rows are tested all at once and labelled with their leaves."""
         root, is_split = index(0), self._growth.best.gain[0] > -jnp.inf
         choice, categorical = self._write(root, is_split)
         sides = []
         for bins in self._data.coded:
             test = self._test(bins, root, choice)
-            codes = index(at(bins.codes, choice.column)[: len(self._label.array)])
+            codes = index(at(bins.codes, choice.column, slice(None))[: len(self._label.array)])
             sides.append(test.by_code(codes) if test.by_value is None else test.by_value(slice(None)))
         self._label.array = jnp.where(is_split, 2 - index(jnp.where(categorical, sides[-1], sides[0])), 0)
         self._nodes["categorical"][root] = is_split & categorical

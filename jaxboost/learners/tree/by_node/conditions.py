@@ -1,0 +1,51 @@
+"""When a tree is grown by node, and when its root's sums are carried."""
+
+from jaxboost._backend import thread_count
+from jaxboost._core import Task
+from jaxboost._search.exact.index import PresortedIndex
+from jaxboost._search.features import Features
+from jaxboost.learners.tree.by_level import SHALLOW
+from jaxboost.learners.tree.statistics import Limits
+
+_LEAST_SHARED_FRACTION = 0.3
+_MANY_CORES = 4
+_MANY_FEATURES = 256
+
+
+def is_worth_compiling(data: Features, depth: int) -> bool:
+    """Whether growth by node is likely to save the seconds that its kernels take to compile."""
+    rows, features = data.source.shape
+    return data.is_large or rows * features * min(depth, rows.bit_length()) >= data.tuning.min_grouped_cells
+
+
+def shares_sums(data: Features, limits: Limits) -> bool:
+    """Whether subtracting histograms of all the features is quicker than building those that a node draws."""
+    return limits.features > _LEAST_SHARED_FRACTION * data.source.shape[1]
+
+
+def carries_root(data: Features, task: Task, limits: Limits) -> bool:
+    """Whether most rows could keep their statistics, and would take longer to add than their sums to scan."""
+    if task.num_classes is None or limits.min_weight > 0 or not shares_sums(data, limits):
+        return False
+    if not data.is_large or not _is_suitable(data, task, limits):
+        return False
+    return len(task.y) >= _channels(task) * max(bins.size for bins in data.coded)
+
+
+def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:
+    """Whether the data allows it, and there is work to skip. A stump that reads every cell has none."""
+    is_sampled, is_carried = task.unsampled_weights is not None, task.state is not None
+    skips = limits.depth > 1 or limits.features < data.source.shape[1] or is_sampled or is_carried
+    return skips and is_worth_compiling(data, limits.depth) and _is_suitable(data, task, limits)
+
+
+def _is_suitable(data: Features, task: Task, limits: Limits) -> bool:
+    # A kernel runs on one core. The search by level shares a wide presorted index among all of them.
+    is_wide = isinstance(data.numeric, PresortedIndex) and limits.features >= _MANY_FEATURES
+    if is_wide and limits.depth <= SHALLOW and shares_sums(data, limits) and thread_count() >= _MANY_CORES:
+        return False
+    return data.searches_by_node(_channels(task))
+
+
+def _channels(task: Task) -> int:
+    return (task.num_classes or 2) * (task.y.size // len(task.y))
