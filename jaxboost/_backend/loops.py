@@ -2,7 +2,8 @@
 
 Array operations do the same work whatever the data. A loop can follow it: it can visit a node's own rows
 and skip an empty bin. Inside a `kernel`, a `Buffer` is read and written in place, and `loop`, `repeat` and
-`when` carry every buffer along. Such code runs anywhere, but is fast only on a CPU.
+`when` carry every buffer along. Such code runs anywhere, but is fast only where `Tuning.runs_kernels`.
+It must not sort or scatter. Two kernels never run at once, as XLA gives them the same scratch memory.
 
 Example:
     >>> @kernel
@@ -143,17 +144,14 @@ class Buffer:
         """Make later writes wait for the loop at hand, so that it may read `array` directly."""
         self.array = lax.optimization_barrier(self.array)
 
-    def set(self, place: Any, value: Any) -> None:
-        self.array = _access(
-            _write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(value), False
-        )
+    def set(self, place: Any, value: Any, adds: bool = False) -> None:
+        block = _locate(self.array.shape, _as_tuple(place))
+        self.array = _access(_write, self.array, *block, jnp.asarray(value), adds)
 
     __setitem__ = set
 
     def add(self, place: Any, amount: Any) -> None:
-        self.array = _access(
-            _write, self.array, *_locate(self.array.shape, _as_tuple(place)), jnp.asarray(amount), True
-        )
+        self.set(place, amount, adds=True)
 
 
 def _as_tuple(place: Any) -> tuple[Any, ...]:

@@ -24,6 +24,7 @@ from jaxboost.learners.base import first_state, next_state
 from jaxboost.sources import pad_rows
 
 _GENEROUS_BYTES = 512  # more than a round takes for one row or bin, and one class
+_KEPT_SUMS_BYTES = 8  # more than the histograms that trees keep take for one cell
 _LIVE_CARRIES = 4  # the first, the last chunk's, and a round's input and output
 
 
@@ -135,7 +136,8 @@ def _require_round_memory(start: Start, features: Features) -> None:
     outputs = max(start.y.shape[1] if start.y.ndim == 2 else len(start.classes), 1)
     bins = sum(getattr(index, "size", 0) for index in features.indexes)
     items = rows + bins if features.indexes else rows + rows * width // 8
-    if fits_in_memory(_GENEROUS_BYTES * outputs * items):
+    kept = _KEPT_SUMS_BYTES * rows * width if features.indexes and features.searches_by_node(2) else 0
+    if fits_in_memory(_GENEROUS_BYTES * outputs * items + kept):
         return
     carry = first_carry.eval_shape(start, features)
     analysis: Any = run_round.lower(carry, features).compile().memory_analysis()

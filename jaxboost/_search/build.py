@@ -16,6 +16,7 @@ from jaxboost._backend.tuning import Tuning, default_tuning
 from jaxboost._core import is_traced
 from jaxboost._inputs.columns import is_sparse
 from jaxboost._inputs.schema import Schema
+from jaxboost._search.by_node.coarse import bin_count
 from jaxboost._search.exact.columns import row_dtype
 from jaxboost._search.exact.index import PresortedIndex
 from jaxboost._search.histogram.bins import Binning
@@ -110,7 +111,8 @@ def index_bytes(shape: tuple[int, int], bins: int | None, incomplete: int = 0) -
     """The memory of the index of a table that has missing values in `incomplete` of its columns."""
     rows, features = shape
     if bins is None:
-        return int(rows * (features + incomplete) * (row_dtype(rows).itemsize + 1 / 8))
+        coarse = index_bytes(shape, bin_count(rows) - 1) if default_tuning().runs_kernels else 0
+        return int(rows * (features + incomplete) * (row_dtype(rows).itemsize + 1 / 8)) + coarse
     return rows * features * (1 + (bins > 255))
 
 

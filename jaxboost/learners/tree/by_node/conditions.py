@@ -24,12 +24,12 @@ def shares_sums(data: Features, limits: Limits) -> bool:
 
 
 def carries_root(data: Features, task: Task, limits: Limits) -> bool:
-    """Whether most rows could keep their statistics, and would take longer to add than their sums to scan."""
+    """Whether most rows could keep their statistics, and the sums would take at most a byte for each cell."""
     if task.num_classes is None or limits.min_weight > 0 or not shares_sums(data, limits):
         return False
     if not data.is_large or not _is_suitable(data, task, limits):
         return False
-    return len(task.y) >= _channels(task) * max(bins.size for bins in data.coded)
+    return len(task.y) >= 4 * _channels(task) * max(bins.size for bins in data.coded)
 
 
 def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:

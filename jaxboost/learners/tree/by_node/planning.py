@@ -16,7 +16,7 @@ from jaxboost._backend import ceil_div
 from jaxboost._backend.loops import Buffer, Span, at, index, kernel, loop, pack, tight_loop, unpack, when
 from jaxboost._core import Task
 from jaxboost._search.by_node.histograms import RowLister
-from jaxboost._search.by_node.level import NONE, Job, NodeSums
+from jaxboost._search.by_node.level import NONE, Job
 from jaxboost._search.by_node.search import few_rows
 from jaxboost._search.index import full_scale
 from jaxboost.learners.tree.by_node.grouping import RUN
@@ -31,12 +31,12 @@ _LEAST_MEAN = 256  # quantized weight of such a node's rows, below which roundin
 def plan(growth: Growth, task: Task, is_last: Array) -> Growth:
     """List the jobs for the nodes from `first` to `end`. The weights of `task` may be in any scale."""
     planner = _Planner(growth, task, is_last)
+
+    def visit_parent(node: Array) -> None:
+        when(planner.has_sums(node), lambda: planner.subtract(node))
+
     if len(growth.pools[0]):
-        loop(
-            growth.parents,
-            growth.first,
-            lambda parent: when(planner.has_sums(parent), lambda: planner.subtract(parent)),
-        )
+        loop(growth.parents, growth.first, visit_parent)
     loop(growth.first, growth.end, lambda node: when(planner.is_unplanned(node), lambda: planner.build(node)))
     return planner.result
 
@@ -46,17 +46,11 @@ class _Planner:
         level, rows = growth.level, len(task.y)
         assert level.listed is not None
         self._growth, self._level, self._scorer, self._is_last = growth, level, level.scorer, is_last
-        self._classes, self._y, self._weights = (
-            task.num_classes,
-            task.y.reshape(rows, -1),
-            task.weights.reshape(rows, -1),
-        )
-        self._lister, self._jobs, self._amounts = (
-            RowLister(level.listed),
-            Buffer(level.jobs),
-            Buffer(level.table.amounts),
-        )
-        self._sums = NodeSums(*map(Buffer, vars(level.sums).values()))  # type: ignore[arg-type]
+        self._classes = task.num_classes
+        self._y, self._weights = task.y.reshape(rows, -1), task.weights.reshape(rows, -1)
+        self._lister = RowLister(level.listed)
+        self._jobs, self._amounts = Buffer(level.jobs), Buffer(level.table.amounts)
+        self._sums: Any = jax.tree.map(Buffer, level.sums)
         self._slot, self._unit = Buffer(growth.slot), Buffer(growth.unit)
         self._counts = Buffer(pack((level.count, 0, growth.slots_used)))  # of jobs, listed rows and slots
         self._slots, self._bins = len(growth.pools[0]), max(pool.shape[2] for pool in growth.pools)
@@ -64,10 +58,8 @@ class _Planner:
     @property
     def result(self) -> Growth:
         count, _, slots_used = self._counts.array
-        table, sums = (
-            self._level.table.replace(amounts=self._amounts.array),
-            jax.tree.map(lambda x: x.array, self._sums),
-        )
+        table = self._level.table.replace(amounts=self._amounts.array)
+        sums = jax.tree.map(lambda buffer: buffer.array, self._sums)
         level = self._level.replace(
             jobs=self._jobs.array, count=count, listed=self._lister.written, sums=sums, table=table
         )
@@ -86,17 +78,15 @@ class _Planner:
 
     def _may_split(self, node: Array) -> Array:
         """False if the node is seen to be pure or too small, from its sums in its parent's scale."""
-        total, may_split = self._sums.total[node], self._size(node) > 1
-        for size, least in zip(
-            total[len(total) - len(self._scorer.least) :], self._scorer.least, strict=True
-        ):
-            may_split &= size // 2 >= least
-        return ((node == 0) & (self._level.shrink is None)) | (
-            may_split & (self._scorer.most_gain(total) > 0)
-        )
+        total, least = self._sums.total[node], self._scorer.least
+        may_split = (self._size(node) > 1) & (self._scorer.most_gain(total) > 0)
+        for size, needed in zip(total[len(total) - len(least) :], least, strict=True):
+            may_split &= size // 2 >= needed
+        is_unseen = (node == 0) & (self._level.shrink is None)  # a root whose sums are not carried
+        return may_split | is_unseen
 
     def _over_rows(self, node: Array, add: Callable[[Array, Any], Any], value: Any) -> Any:
-        start, stop = at(self._growth.extent, node, 0), at(self._growth.extent, node, 1)
+        start, stop = unpack(self._growth.extent, node)
         return loop(start, stop, lambda i, value: add(at(self._growth.order, i), value), value)
 
     def _add_up(self, node: Array, term: Callable[[Array], Array]) -> Array:
@@ -115,27 +105,21 @@ class _Planner:
         self._sums.tolerance[node] = tolerance
         self._sums.most_gain[node] = self._scorer.most_gain(self._level.in_one_scale(self._sums.total[node]))
 
-    def _new_slot(self, node: Array, is_wanted: Any = True) -> Array:
+    def _new_slot(self, node: Array) -> Array:
         """A slot for a node whose children will gain by it, while any is left."""
-        used, rows = self._counts[2], len(self._y)
-        is_large = self._size(node) >= max(
-            self._bins * self._level.table.channels // 4, rows // (4 * max(self._slots, 1))
-        )
-        is_granted = is_wanted & is_large & (used < self._slots) & ~self._is_last
+        least = max(self._bins * self._level.table.channels // 4, len(self._y) // (4 * max(self._slots, 1)))
+        used = self._counts[2]
+        is_granted = (self._size(node) >= least) & (used < self._slots) & ~self._is_last
         self._counts[2] = used + index(is_granted)
         return jnp.where(is_granted, used, NONE)
 
     def _inherited_tolerance(self, node: Array) -> Array:
         """The node's tolerance in its parent's scale, or 0 if it is not to be searched in that."""
         total, size = self._sums.total[node], self._size(node).astype(float)
-        least = jnp.maximum(
-            _LEAST_SHARE * full_scale(), size * min(_LEAST_MEAN, full_scale() / 16 / len(self._y))
-        )
-        weight, tolerance = (
-            self._scorer.weight(total).astype(float),
-            self._scorer.tolerance(self._level.in_one_scale(total)),
-        )
-        is_precise = weight >= least
+        least_mean = min(_LEAST_MEAN, full_scale() / 16 / len(self._y))
+        least = jnp.maximum(_LEAST_SHARE * full_scale(), size * least_mean)
+        weight = self._scorer.weight(total).astype(float)
+        is_precise, tolerance = weight >= least, self._scorer.tolerance(self._level.in_one_scale(total))
         if self._classes is None:  # the residuals must be large as well, and not all to one side
             outputs, means = self._y.shape[1], self._scorer.means(total)
 
@@ -144,9 +128,8 @@ class _Planner:
                 return jnp.abs(amounts[outputs : 2 * outputs] - amounts[:outputs] * means)
 
             deviation = self._add_up(node, distance).sum()
-            is_precise &= (deviation >= least) & (
-                4 * deviation >= jnp.abs(total[outputs : 2 * outputs]).sum().astype(float)
-            )
+            lean = jnp.abs(total[outputs : 2 * outputs]).sum().astype(float)
+            is_precise &= (deviation >= least) & (4 * deviation >= lean)
             tolerance *= (deviation / weight) ** 2
         return jnp.where(is_precise & self._may_split(node), tolerance, 0)
 
@@ -155,33 +138,29 @@ class _Planner:
         left, slot = index(at(self._growth.nodes.child, parent)), self._slot[parent]
         small = left + index(self._size(left + 1) < self._size(left))
         large = 2 * left + 1 - small
-        # One loop serves both, so that the code is there once.
-        pair = loop(
-            0,
-            2,
-            lambda i, pair: (pair[1], self._inherited_tolerance(jnp.where(i == 0, small, large))),
-            (0.0, 0.0),
-        )
+
+        def add_tolerance(i: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+            return found[1], self._inherited_tolerance(jnp.where(i == 0, small, large))
+
+        of_small, of_large = loop(0, 2, add_tolerance, (0.0, 0.0))  # a loop, to compile the code only once
+        is_paired = (of_small > 0) & (self._size(small) >= few_rows(self._bins))
+
+        def list_row(row: Array, end: Array) -> Array:
+            amounts = jnp.where(is_paired, 1, -1) * self._amounts[row]
+            return self._lister.append(end, row, at(self._level.table.group, row), amounts)
 
         def plan_jobs() -> None:
-            is_paired = (pair[0] > 0) & (self._size(small) >= few_rows(self._bins))
-
-            def list_row(row: Array, end: Array) -> Array:
-                amounts = self._amounts[row]
-                return self._lister.append(
-                    end, row, at(self._level.table.group, row), jnp.where(is_paired, amounts, -amounts)
-                )
-
             start = self._counts[1]
             self._counts[1] = stop = self._over_rows(small, list_row, start)
-            when(
-                is_paired,
-                lambda: self._add_job(Job(small, start, stop, NONE, self._new_slot(small), True), pair[0]),
-            )
-            target = jnp.where(self._is_last, NONE, slot)
-            self._add_job(Job(large, jnp.where(is_paired, stop, start), stop, slot, target), pair[1])
 
-        when((pair[1] > 0) & (self._size(large) >= 2 * few_rows(self._bins)), plan_jobs)
+            def plan_small() -> None:
+                self._add_job(Job(small, start, stop, NONE, self._new_slot(small), is_paired=True), of_small)
+
+            when(is_paired, plan_small)
+            target = jnp.where(self._is_last, NONE, slot)
+            self._add_job(Job(large, jnp.where(is_paired, stop, start), stop, slot, target), of_large)
+
+        when((of_large > 0) & (self._size(large) >= 2 * few_rows(self._bins)), plan_jobs)
 
     def build(self, node: Array) -> None:
         """Quantize a node's rows in a scale of their own, and plan to add them all."""
@@ -200,10 +179,8 @@ class _Planner:
             weighted = weighted_amounts(residuals(row, own / weight), quantized, self._classes)
             self._amounts[row, Span(0, len(weighted))] = weighted
             amounts = self._amounts[row]
-            end, total = (
-                self._lister.append(state[0], row, group, amounts),
-                state[1] + table.spread(group, amounts),
-            )
+            end = self._lister.append(state[0], row, group, amounts)
+            total = state[1] + table.spread(group, amounts)
             if self._classes is not None:
                 return end, total
             target = weighted[outputs:].astype(float) / jnp.maximum(quantized, 1)
@@ -241,20 +218,18 @@ class _Planner:
         span = jnp.maximum(high - low, 0).max()
 
         def offset(row: Array) -> Array:  # from the heaviest row, which keeps its precision far from zero
-            return jnp.where(
-                at(self._weights, row) > 0, (at(self._y, row) - anchor) / jnp.where(span > 0, span, 1), 0
-            )
+            return jnp.where(at(self._weights, row) > 0, (at(self._y, row) - anchor) / _or_one(span), 0)
 
-        mean = self._add_up(
-            node, lambda row: at(self._weights, row) / jnp.where(weights > 0, weights, 1) * offset(row)
-        )
-        deviation = self._add_up(
-            node, lambda row: at(self._weights, row) / weight * jnp.abs(offset(row) - mean)
-        ).sum()
+        def distance(row: Array) -> Array:
+            return at(self._weights, row) / weight * jnp.abs(offset(row) - mean)
 
         def residuals(row: Array, share: Array) -> Array:
-            return jnp.round(
-                share * (offset(row) - mean) / jnp.where(deviation > 0, deviation, 1) * full_scale()
-            )
+            return jnp.round(share * (offset(row) - mean) / _or_one(deviation) * full_scale())
 
+        mean = self._add_up(node, lambda row: at(self._weights, row) / _or_one(weights) * offset(row))
+        deviation = self._add_up(node, distance).sum()
         return residuals, deviation * span / self._growth.span, span > 0
+
+
+def _or_one(divisor: Array) -> Array:
+    return jnp.where(divisor > 0, divisor, 1)
