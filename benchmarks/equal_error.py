@@ -2,7 +2,7 @@
 
     python benchmarks/equal_error.py spambase adult    choose jaxboost's settings on validation rows
 
-`run.py` times the chosen settings, as the study `equal-error`. docs/benchmarks.md describes the method.
+`run.py` times the chosen settings, as the study `to-equal-error`. docs/benchmarks.md describes the method.
 """
 
 import functools
@@ -50,13 +50,13 @@ CHOSEN = {}
 
 
 def candidates(features, classes):
-    """One grid for two classes and one for more. A node draws about the square root of many features."""
+    """One grid for two classes and one for more. The more features there are, the fewer a node draws."""
     fraction = round(max(2 * features**-0.5, 0.05) if features > 100 else 0.25, 2)
     if classes == 2:
         trees = [(1, 1.0), (3, 1.0), (3, fraction), (6, 1.0), (6, fraction)]
         grid = itertools.product(trees, (32 if features > 20 else 255,), (1.0, 0.5, 0.25))
         return [Setting("Gentle", depth, rate, drawn, bins) for (depth, drawn), bins, rate in grid]
-    grid = itertools.product((12, 16), (fraction, fraction / 2), (1.0, 0.5))
+    grid = itertools.product((12, 16), (fraction, fraction / 2)[: 1 + (features <= 100)], (1.0, 0.5))
     return [Setting("Discrete", depth, rate, drawn, 32, 2) for depth, drawn, rate in grid]
 
 
@@ -97,7 +97,7 @@ def choose(name):
         for split, (seconds, goal) in zip(splits, goals, strict=True):
             sure = [time / len(splits) for missed, time in results.values() if not missed]
             rounds, error = rounds_needed(
-                setting, split, goal, min([*sure, seconds]) * (2 if seconds < 5 else 1)
+                setting, split, goal, min([*sure, seconds]) * (2 if seconds < 10 else 0.5)
             )
             misses += error > goal + 1e-6
             total += timed(functools.partial(setting.fit, *split[:2], rounds))[0]

@@ -7,6 +7,7 @@ of a study, the figure names the row and the subject names the column.
 import dataclasses
 import itertools
 
+import equal_error
 import fits
 import jax
 import numpy as np
@@ -162,7 +163,35 @@ def scaling(libraries):
         yield f"ten times the {name}", "memory", cost.memory / base.memory, "x"
 
 
-ALL = {study.__name__: study for study in (first, rules, predict, folds, seeds, scaling)}
+def trees(libraries):
+    """the time of an exact tree, as a multiple of one of depth 3 on all rows and features"""
+    settings = {
+        "depth 12": {"learner": jb.Tree(12)},
+        "a tenth of the features": {"learner": jb.Tree(3, feature_fraction=0.1)},
+        "a tenth of the rows": {"learner": jb.Tree(3), "sampler": jb.Subsample(0.1)},
+    }
+    for name in ("adult", "haar"):
+        try:
+            X, y, *_ = equal_error.DATA[name]()
+        except FileNotFoundError:
+            continue
+        data, times = jb.prepare(X), {}
+        for label, options in {"depth 3": {"learner": jb.Tree(3)}, **settings}.items():
+            jb.fit(data, y, 1, **options)
+            seconds, model = timed(lambda: jb.fit(data, y, 30, progress=False, **options))
+            times[label] = seconds / int(model.rounds_used)
+        yield "depth 3", name, times["depth 3"] * 1e3, "ms"
+        yield from ((label, name, times[label] / times["depth 3"], "x") for label in settings)
+
+
+def to_equal_error(libraries):
+    """the time to the test error of LightGBM's defaults"""
+    if "lightgbm" in libraries:
+        yield from equal_error.figures(equal_error.CHOSEN)
+
+
+_STUDIES = to_equal_error, first, trees, rules, predict, folds, seeds, scaling
+ALL = {study.__name__.replace("_", "-"): study for study in _STUDIES}
 
 
 def figures(name, libraries):

@@ -139,6 +139,8 @@ WORKLOADS = {
     "wide-3": Workload(wide, depth=3),
     "tall-3": Workload(tall, depth=3),
     "tall-binned-3": Workload(tall, depth=3, max_bins=256),
+    "medium-binned-6": Workload(functools.partial(spheres, 40_000, 23), depth=6, max_bins=256),
+    "adult-6": Workload(functools.partial(tabular, "adult"), depth=6),
     "ten-classes": Workload(functools.partial(spheres, 8192, 512, classes=10)),
     "fashion-3": Workload(fashion, depth=3),
     "letter-16": Workload(functools.partial(tabular, "letter"), depth=16, rounds=100, min_leaf_rows=2),

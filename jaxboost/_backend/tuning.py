@@ -29,7 +29,7 @@ class Tuning:
     """A rough rate of search, for sizing the first chunk of rounds."""
     min_tile_columns: int = 16
     """The fewest columns in a tile of a CPU's pruned search, however long they are."""
-    min_grouped_cells: int = 2**20
+    min_grouped_cells: int = 2**19
     """From this many cells times levels on, a CPU grows a tree node by node."""
     min_carried_cells: int = 2**18
     """From this many cells on, a CPU carries the root's sums from round to round."""

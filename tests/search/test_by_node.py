@@ -1,5 +1,6 @@
 """Growth by node, with its subtraction and its carried sums, against growth by level."""
 
+import functools
 import os
 import re
 import subprocess
@@ -17,6 +18,8 @@ import jaxboost as jb
 from jaxboost._backend import tuning
 from jaxboost._boost.loop import run_rounds
 from jaxboost._search.by_node.coarse import CoarseBins
+from jaxboost.learners.tree import learner as tree_learner
+from jaxboost.learners.tree.by_node import conditions
 from jaxboost.sources import Transposed
 
 pytestmark = pytest.mark.skipif(not tuning.CPU.runs_kernels, reason="this JAX compiles scalar loops poorly")
@@ -95,6 +98,38 @@ def test_a_round_of_stumps_changes_few_rows_and_the_sums_stay_exact():
     for sums, codes in zip(expected, np.asarray(data.features.coarse.codes), strict=True):
         np.add.at(sums, (codes[: len(table.group)], table.group), table.amounts[:, 0])
     np.testing.assert_array_equal(histograms, expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cores", "options", "by_node", "carried"),
+    [
+        ((427, 29), 2, {"learner": jb.Tree(None)}, False, False),
+        ((3450, 57), 2, {}, False, False),
+        ((3450, 57), 2, {"learner": jb.Tree(3)}, True, False),
+        ((8192, 4096), 2, {}, True, True),
+        ((8192, 4096), 2, {"rule": jb.Logit()}, False, False),
+        ((8192, 4096), 2, {"sampler": jb.Subsample()}, True, False),
+        ((8192, 4096), 8, {}, False, False),
+        ((8192, 4096), 8, {"learner": jb.Tree(feature_fraction=0.1)}, True, False),
+        ((500_000, 50), 8, {"learner": jb.Tree(3)}, True, True),
+    ],
+)
+def test_each_kind_of_work_gets_its_growth(shape, cores, options, by_node, carried, monkeypatch):
+    class ChosenError(Exception):
+        pass
+
+    def stop(is_by_node, data, task, *_):
+        raise ChosenError(is_by_node, task.state is not None)
+
+    monkeypatch.setattr(conditions, "thread_count", lambda: cores)
+    monkeypatch.setattr(tree_learner, "grow_by_node", functools.partial(stop, True))
+    monkeypatch.setattr(tree_learner, "grow_by_level", functools.partial(stop, False))
+    rows, features = shape[0] + cores, shape[1] + 1  # shapes of its own, so that it is traced afresh
+    with using("cpu"), pytest.raises(ChosenError) as chosen:
+        jax.eval_shape(
+            lambda X: jb.fit(X, X[:, 0] > 0, 1, **options), jax.ShapeDtypeStruct((rows, features), np.int8)
+        )
+    assert chosen.value.args == (by_node, carried)
 
 
 @pytest.mark.parametrize("rows", [40, 5000])

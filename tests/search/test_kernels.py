@@ -6,7 +6,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
-from brute_force import CATEGORICAL, ROWS, awkward, check_node, using
+from brute_force import CATEGORICAL, ROWS, TUNINGS, awkward, check_node, using
 
 import jaxboost as jb
 from jaxboost._backend import tuning
@@ -113,10 +113,10 @@ def test_a_mosaic_kernel_finds_the_best_splits(kernel, kernels_used):
             256,
             {"scan_boundaries" if tuning.CPU.fuses_loops else "scan_batch"},
         ),
-        (tuning.CPU, (8191, 4096), None, 1, 1, {"prune_segments"}),
-        (tuning.CPU, (20_001, 20), None, 10, 1, {"prune_segments", "partition"}),
-        (tuning.CPU, (500_001, 50), 256, 1, 1, {"scatter_streams"}),
-        (tuning.CPU, (500_001, 50), 256, 8, 1, {"scatter_blocks"}),
+        (TUNINGS["by-level"], (8191, 4096), None, 1, 1, {"prune_segments"}),
+        (TUNINGS["by-level"], (20_001, 20), None, 10, 1, {"prune_segments", "partition"}),
+        (TUNINGS["by-level"], (500_001, 50), 256, 1, 1, {"scatter_streams"}),
+        (TUNINGS["by-level"], (500_001, 50), 256, 8, 1, {"scatter_blocks"}),
         (tuning.ACCELERATOR, (513, 32), None, 1, 1024, {"scan_parts"}),
         (tuning.ACCELERATOR, (8191, 4096), None, 1, 1, {"prune_columns"}),
     ],
