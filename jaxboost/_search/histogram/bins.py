@@ -59,10 +59,12 @@ class Bins(PyTree):
         if tuning.shares_host_memory and not reader.traced:
             codes = aligned_empty((len(features), len(range(reader.rows)[kept])), _code_dtype(size))
             lowest, highest = np.empty((2, len(features), size), jnp.result_type(float))
+            # Once there is enough to repay compiling and calling it, XLA's search is ten times NumPy's speed.
+            few = reader.rows < 2**15 and (reader.rows < 2**11 or reader.rows * len(features) < 2**22)
 
             def fill(part: slice) -> None:
                 for i, values in enumerate(reader.on_host(features[part]), part.start):
-                    column, lowest[i], highest[i] = _bin_column(np, binning, values)
+                    column, lowest[i], highest[i] = _bin_column(np, binning, values, few)
                     codes[i] = column[kept]
 
             for_each_tile(fill, len(features), tile, reader.in_parallel)
@@ -89,7 +91,7 @@ def _code_dtype(size: int) -> np.dtype:
     return np.dtype(np.uint8 if size <= 2**8 else np.uint16)
 
 
-def _bin_column(xp: Any, binning: Binning, values: Any) -> tuple[Any, Any, Any]:
+def _bin_column(xp: Any, binning: Binning, values: Any, few: bool = False) -> tuple[Any, Any, Any]:
     """The codes of `[rows]` values and the range of each bin, in NumPy or JAX as `xp` says."""
     (bins, has_missing, categorical, tuning), missing = binning, xp.isnan(values)
     if categorical:
@@ -99,8 +101,6 @@ def _bin_column(xp: Any, binning: Binning, values: Any) -> tuple[Any, Any, Any]:
     else:
         values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)  # as devices see them
         lowest, highest = _quantile_ranges(xp, bins, xp.sort(values), xp.maximum((~missing).sum(), 1))
-        # Once there are enough rows to repay compiling it, XLA's search is ten times faster than NumPy's.
-        few = xp is np and len(values) < 2**15
         codes = np.searchsorted(highest, values) if few else xp.asarray(_count_below(highest, values, tuning))
     if has_missing:
         codes = xp.where(missing, bins, codes)
