@@ -59,13 +59,12 @@ class Bins(PyTree):
         if tuning.shares_host_memory and not reader.traced:
             codes = aligned_empty((len(features), len(range(reader.rows)[kept])), _code_dtype(size))
             lowest, highest = np.empty((2, len(features), size), jnp.result_type(float))
-            # Once there is enough to repay compiling and calling it, XLA's search is ten times NumPy's speed.
-            few = reader.rows < 2**15 and (reader.rows < 2**11 or reader.rows * len(features) < 2**22)
+            # Once there is enough to repay compiling it, XLA's search is ten times faster than NumPy's.
+            is_small = reader.rows < 2**15 and reader.rows * len(features) < 2**22
 
             def fill(part: slice) -> None:
-                for i, values in enumerate(reader.on_host(features[part]), part.start):
-                    column, lowest[i], highest[i] = _bin_column(np, binning, values, few)
-                    codes[i] = column[kept]
+                found = _bin_columns(np, binning, reader.on_host(features[part]), is_small)
+                codes[part], lowest[part], highest[part] = found[0][:, kept], *found[1:]
 
             for_each_tile(fill, len(features), tile, reader.in_parallel)
         else:
@@ -78,33 +77,37 @@ class Bins(PyTree):
 @functools.partial(jit, static_argnums=(2, 3, 4))
 def _bin_on_device(reader: ColumnReader, features: Array, binning: Binning, tile: int, kept: Any) -> Any:
     def one(feature: Array) -> tuple[Array, Array, Array]:
-        codes, lowest, highest = _bin_column(jnp, binning, reader.on_device(feature[None])[0])
-        return codes[slice(*kept)], lowest, highest
+        codes, lowest, highest = _bin_columns(jnp, binning, reader.on_device(feature[None]))
+        return codes[0, slice(*kept)], lowest[0], highest[0]
 
     return lax.map(one, features, batch_size=tile)
 
 
-_count_below = jit(count_below, static_argnums=2)
+_count_below = jit(jax.vmap(count_below, (0, 0, None)), static_argnums=2)
 
 
 def _code_dtype(size: int) -> np.dtype:
     return np.dtype(np.uint8 if size <= 2**8 else np.uint16)
 
 
-def _bin_column(xp: Any, binning: Binning, values: Any, few: bool = False) -> tuple[Any, Any, Any]:
-    """The codes of `[rows]` values and the range of each bin, in NumPy or JAX as `xp` says."""
+def _bin_columns(xp: Any, binning: Binning, values: Any, is_small: bool = False) -> tuple[Any, Any, Any]:
+    """The codes of `[k, rows]` values and the range of each bin, in NumPy or JAX as `xp` says."""
     (bins, has_missing, categorical, tuning), missing = binning, xp.isnan(values)
     if categorical:
-        lowest = highest = xp.arange(bins, dtype=values.dtype)
+        lowest = highest = xp.tile(xp.arange(bins, dtype=values.dtype), (len(values), 1))
         missing = ~is_category_code(values, bins)
         codes = values
     else:
         values = xp.where(xp.abs(values) < np.finfo(values.dtype).tiny, 0, values)  # as devices see them
-        lowest, highest = _quantile_ranges(xp, bins, xp.sort(values), xp.maximum((~missing).sum(), 1))
-        codes = np.searchsorted(highest, values) if few else xp.asarray(_count_below(highest, values, tuning))
+        columns = zip(xp.sort(values, axis=1), xp.maximum((~missing).sum(1), 1), strict=True)
+        lowest, highest = map(xp.stack, zip(*(_quantile_ranges(xp, bins, *x) for x in columns), strict=True))
+        codes = (
+            list(map(np.searchsorted, highest, values)) if is_small else _count_below(highest, values, tuning)
+        )
+        codes = xp.asarray(codes)
     if has_missing:
         codes = xp.where(missing, bins, codes)
-        lowest, highest = (xp.append(edges, xp.full(1, np.nan, edges.dtype)) for edges in (lowest, highest))
+        lowest, highest = (xp.pad(x, ((0, 0), (0, 1)), constant_values=np.nan) for x in (lowest, highest))
     return codes.astype(_code_dtype(bins + has_missing)), lowest, highest
 
 
