@@ -46,7 +46,14 @@ DATA = {
 }
 
 # What `choose` picked.
-CHOSEN = {}
+CHOSEN = {
+    "spambase": Setting("Gentle", 6, 0.5, max_bins=32),
+    "adult": Setting("Gentle", 3, 0.25, max_bins=255),
+    "satimage": Setting("Discrete", 12, 0.5, 0.25, 32, 2),
+    "letter": Setting("Discrete", 12, 0.5, 0.25, 32, 2),
+    "haar": Setting("Gentle", 3, 0.5, 0.05, 32),
+    "fashion": Setting("Discrete", 16, 1.0, 0.07, 32, 2),
+}
 
 
 def candidates(features, classes):
@@ -132,13 +139,16 @@ def figures(names):
         except FileNotFoundError as error:
             print(f"- {name}: skipped, as {error.filename} is missing")
             continue
-        rounds, error = in_new_process(_rounds, name, min(5 * seconds, seconds + 5), goal)
-        first, compiled = in_new_process(_own_times, name, rounds)
+        allowed = 5 * seconds if seconds < 1 else 2 * seconds if seconds < 10 else seconds / 2
+        rounds, error = in_new_process(_rounds, name, allowed, goal)
         yield from ((name, "LightGBM", seconds, "s"), (name, "its error", 100 * goal, "%"))
-        yield from ((name, "jaxboost", compiled, "s"), (name, "first call", first, "s"))
-        yield from ((name, "error", 100 * error, "%"), (name, "rounds", rounds, ""))
-        if error <= goal + 1e-6:
-            yield name, "ratio", seconds / compiled, "x"
+        yield from ((name, "jaxboost's error", 100 * error, "%"), (name, "rounds", rounds, ""))
+        if error > goal + 1e-6:
+            yield name, "not reached in", allowed, "s"
+            continue
+        first, compiled = in_new_process(_own_times, name, rounds)
+        yield from ((name, "compiled", compiled, "s"), (name, "first call", first, "s"))
+        yield name, "ratio", seconds / compiled, "x"
 
 
 if __name__ == "__main__":
