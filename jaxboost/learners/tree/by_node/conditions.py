@@ -10,6 +10,7 @@ from jaxboost.learners.tree.statistics import Limits
 _LEAST_SHARED_FRACTION = 0.3
 _MANY_CORES = 4
 _MANY_FEATURES = 256
+_MANY_CELLS = 2**23
 
 
 def is_worth_compiling(data: Features, depth: int) -> bool:
@@ -40,9 +41,12 @@ def grows_by_node(data: Features, task: Task, limits: Limits) -> bool:
 
 
 def _is_suitable(data: Features, task: Task, limits: Limits) -> bool:
-    # A kernel runs on one core. The search by level shares a wide presorted index among all of them.
-    is_wide = isinstance(data.numeric, PresortedIndex) and limits.features >= _MANY_FEATURES
-    if is_wide and limits.depth <= SHALLOW and shares_sums(data, limits) and thread_count() >= _MANY_CORES:
+    # A kernel runs on one core. The search by level shares these two kinds of index among all of them.
+    if isinstance(data.numeric, PresortedIndex):
+        is_shared = limits.features >= _MANY_FEATURES
+    else:
+        is_shared = limits.depth > 1 and len(task.y) * limits.features >= _MANY_CELLS
+    if is_shared and limits.depth <= SHALLOW and shares_sums(data, limits) and thread_count() >= _MANY_CORES:
         return False
     return data.searches_by_node(_channels(task))
 
