@@ -115,8 +115,8 @@ def test_a_masked_fold_equals_the_fit_on_its_rows_even_without_a_class(rule):
 @pytest.mark.parametrize(
     ("rows", "depth", "bins"),
     [
-        (2000, 1, None),
-        *(pytest.param(*c, marks=slow) for c in [(500, 1, None), (2000, 6, None), (2000, 2, 64)]),
+        (500, 1, None),
+        *(pytest.param(*c, marks=slow) for c in [(2000, 1, None), (2000, 6, None), (2000, 2, 64)]),
     ],
 )
 def test_a_batch_holds_no_copy_of_the_data_for_each_run(rows, depth, bins):

@@ -15,7 +15,7 @@ from brute_force import using
 from samples import assert_identical, assert_same_trees, blobs
 
 import jaxboost as jb
-from jaxboost._backend import tuning
+from jaxboost._backend import thread_count, tuning
 from jaxboost._boost.loop import run_rounds
 from jaxboost._search.by_node.coarse import CoarseBins
 from jaxboost.learners.tree import learner as tree_learner
@@ -44,25 +44,21 @@ def fit(name, classes=2, rounds=12, bins=None, categorical=None, source=np.asarr
 
 
 # Leaves are kept large, as in small ones two cuts often come within the tolerance of a tie.
+@slow
 @pytest.mark.parametrize(
     "options",
     [
         {"learner": jb.Tree(4, min_leaf_rows=20), "rule": jb.Gentle(), "categorical": [3]},
-        *(
-            pytest.param(options, marks=slow)
-            for options in [
-                {"rounds": 40},
-                {"rounds": 40, "bins": 64, "categorical": [3], "rule": jb.Real()},
-                {"classes": 6, "learner": jb.Tree(4, min_leaf_rows=20), "bins": 300},
-                {"classes": 4, "learner": jb.Tree(3, min_leaf_rows=20), "rule": jb.MH(), "categorical": [3]},
-                {"classes": 3, "learner": jb.Tree(4, min_leaf_rows=20), "rule": jb.Logit()},
-                {"classes": None, "learner": jb.Tree(4, min_leaf_weight=0.02), "rule": jb.R2(), "bins": 32},
-                {"learner": jb.Tree(4, min_leaf_rows=20, feature_fraction=0.5), "rule": jb.Mada()},
-                {"learner": jb.Tree(4, min_leaf_rows=20, feature_fraction=0.2), "bins": 32},
-                {"sampler": jb.Subsample(0.3)},
-                {"learner": jb.Tree(2), "source": lambda X: Transposed(jnp.nan_to_num(X.T))},
-            ]
-        ),
+        {"rounds": 40},
+        {"rounds": 40, "bins": 64, "categorical": [3], "rule": jb.Real()},
+        {"classes": 6, "learner": jb.Tree(4, min_leaf_rows=20), "bins": 300},
+        {"classes": 4, "learner": jb.Tree(3, min_leaf_rows=20), "rule": jb.MH(), "categorical": [3]},
+        {"classes": 3, "learner": jb.Tree(4, min_leaf_rows=20), "rule": jb.Logit()},
+        {"classes": None, "learner": jb.Tree(4, min_leaf_weight=0.02), "rule": jb.R2(), "bins": 32},
+        {"learner": jb.Tree(4, min_leaf_rows=20, feature_fraction=0.5), "rule": jb.Mada()},
+        {"learner": jb.Tree(4, min_leaf_rows=20, feature_fraction=0.2), "bins": 32},
+        {"sampler": jb.Subsample(0.3)},
+        {"learner": jb.Tree(2), "source": lambda X: Transposed(jnp.nan_to_num(X.T))},
     ],
     ids=lambda options: "-".join(str(value) for value in options.values() if not callable(value)),
 )
@@ -201,9 +197,8 @@ def test_no_inner_loop_is_broken_up_or_copies_an_array():
     )
     assert run.returncode == 0, run.stderr[-2000:]
     refusals = re.findall(r"Emitting small call .* as a call thunk: (.*)", run.stderr)
-    assert refusals, (
-        "XLA no longer reports what it refuses; it refuses an outermost loop that starts with a copy"
-    )
+    # With several cores it refuses an outermost loop that starts with a copy, which does no harm.
+    assert refusals or thread_count() == 1, "XLA no longer reports what it refuses"
     assert [reason for reason in refusals if not reason.startswith("Nested copy")] == []
 
 

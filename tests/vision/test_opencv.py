@@ -172,6 +172,7 @@ def mutate(text, rng):
     return "".join(words)
 
 
+@pytest.mark.slow
 def test_mutated_files_give_a_clean_error_or_a_cascade_that_runs(read, rng, tmp_path):
     valid = []
     tracemalloc.start()

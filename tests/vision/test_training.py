@@ -12,6 +12,7 @@ from naive_vision import as_set
 
 import jaxboost as jb
 from jaxboost import vision
+from jaxboost._backend import default_tuning
 from jaxboost.vision import mining, stage, training
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -95,7 +96,8 @@ def test_a_job_too_large_for_memory_is_refused_with_its_size_and_the_cure(monkey
 def test_an_oversized_training_is_refused_before_the_backgrounds_are_read(job):
     backgrounds = iter(job["backgrounds"])
     oversized = {"bank": vision.haar_bank((24, 24)), "negatives": 10**6, "backgrounds": backgrounds}
-    with pytest.raises(MemoryError, match=r"1,000,000 negatives.* 67\d\.\d GB.*max_features"):
+    size = r"99\d" if default_tuning().runs_kernels else r"67\d"  # coarse bins take two more bytes a cell
+    with pytest.raises(MemoryError, match=rf"1,000,000 negatives.* {size}\.\d GB.*max_features"):
         vision.train_cascade(**job | oversized)
     assert len(list(backgrounds)) == 3
 
