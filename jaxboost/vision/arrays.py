@@ -56,7 +56,9 @@ def _shapes(stages: int, trees: int, nodes: int) -> dict[str, tuple[int, ...]]:
 def validated(cascade: AnyCascade) -> AnyCascade:
     """A copy in NumPy arrays of the right types, or `ValueError`. The scan does not check its own reads."""
     check_window(cascade.window)
-    arrays = {name: np.asarray(getattr(cascade, name), dtype) for name, dtype in DTYPES.items()}
+    arrays: dict[str, np.ndarray] = {
+        name: np.asarray(getattr(cascade, name), dtype) for name, dtype in DTYPES.items()
+    }
     own = cascade.replace(**arrays)
     nodes = own.tilted.shape[-1] if own.tilted.ndim else 0
     require_count("The number of splits in a tree", nodes, 1, MAX_NODES)
