@@ -1,4 +1,4 @@
-"""Tile sizes and loop forms for each kind of device. A tuning changes speed, never results."""
+"""Tile sizes and loop forms for each kind of device. A tuning changes results only by rounding."""
 
 import dataclasses
 import sys
@@ -66,7 +66,7 @@ class Tuning:
 
     @property
     def chunk_rounds(self) -> int:
-        """The most rounds of a concrete fit in one call. A round that is not wanted still costs a branch."""
+        """The most rounds of a concrete fit in one call."""
         return 256 if self.fuses_loops else 64
 
     @property
